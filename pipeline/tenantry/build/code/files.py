@@ -32,12 +32,14 @@ _TEST_FOLDERS = ("test", "tests", "__tests__")
 _TEST_FILES = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py|.*\.(test|spec)\.[cm]?[jt]s")
 _TEST_SETTINGS = re.compile(r"pytest\.ini|requirements-(test|dev)\.txt")
 _DEPLOY_SETTINGS = re.compile(r"service\.ya?ml|samconfig\.\w+")
+_PACKAGE_MANAGER_FILES = re.compile(r"\.npmrc|\.yarn(rc(\.yml)?)?")  # they may hold a token
 README = re.compile(r"readme(\.(md|markdown|rst|txt|adoc))?", re.IGNORECASE)
 
 
 class Selection(Enum):
     PYTHON = auto()
     AS_BUILT = auto()  # git ignores what other runtimes' tools make, and Lambda needs it
+    NODE = auto()  # the same without node_modules, which the build installs itself
     TO_BUILD = auto()  # what a build command sees, which may run the tests
 
 
@@ -169,7 +171,9 @@ class _Walker:
         if self.selection is Selection.TO_BUILD:
             return base == "node_modules" or bool(_DEPLOY_SETTINGS.fullmatch(name))
         if "node_modules/" in name:
-            return self.selection is Selection.PYTHON
+            return self.selection is not Selection.AS_BUILT
+        if _PACKAGE_MANAGER_FILES.fullmatch(base):
+            return True
         if is_folder:
             return base in _TEST_FOLDERS
         return bool(
@@ -181,7 +185,8 @@ class _Walker:
 
     def _rules(self, folder: Path, prefix: str, skip: int) -> list[_Rules]:
         rules = []
-        for name in (".gitignore", IGNORE_FILE)[self.selection is Selection.AS_BUILT :]:
+        takes_ignored = self.selection in (Selection.AS_BUILT, Selection.NODE)
+        for name in (".gitignore", IGNORE_FILE)[takes_ignored:]:
             if (path := folder / name).is_file():
                 text = read_text(path, relative_name(self.root, path), self.findings) or ""
                 rules.append(_Rules(_spec(text), name, prefix, skip))

@@ -40,6 +40,11 @@ class LambdaTarget:
         is_old = self.runtime in ("python3.8", "python3.9", "python3.10", "python3.11")
         return f"{machine}-{'manylinux2014' if is_old else 'manylinux_2_34'}"
 
+    @property
+    def cpu(self) -> str:
+        """Returns the architecture as Node.js names it."""
+        return "arm64" if self.architecture == "arm64" else "x64"
+
     def __str__(self) -> str:
         return f"{self.runtime} on {self.architecture}"
 
