@@ -19,9 +19,11 @@ from tenantry.model.release import object_key
 from tenantry.template.artifacts import Artifact, Content, PathProperty, path_properties
 from tenantry.template.intrinsics import dig, mapping
 from tenantry.template.nesting import SourceStack
+from tenantry.template.openapi import API_DEFINITIONS, bundled_file
 from tenantry.template.sam import REGION_PLACEHOLDER, convert_layers_and_applications
 
 MAX_FILE_BYTES = 250 * 1024**2
+_SUFFIX = re.compile(r"\.[a-zA-Z0-9]+")
 
 
 def template_url(names: Names, key: str) -> dict[str, str]:
@@ -100,8 +102,11 @@ class TemplatePreparer:
             self.findings.error(
                 where, f"{artifact.path.name} {fault}.", "Name a smaller file that you can read."
             )
-        suffix = re.fullmatch(r"\.[a-zA-Z0-9]+", artifact.path.suffix)
-        key = object_key("files", content, suffix[0] if suffix else ".bin")
+        suffix = artifact.path.suffix
+        is_api = node.resources[artifact.resource]["Type"] in API_DEFINITIONS
+        if is_api and (bundled := bundled_file(self.specs.root, artifact.path, self.findings)):
+            content, suffix = bundled, ".json"
+        key = object_key("files", content, suffix if _SUFFIX.fullmatch(suffix) else ".bin")
         self.files[key] = content
         return key
 

@@ -15,6 +15,7 @@ from tenantry.template.artifacts import FUNCTION, SAM_FUNCTION, Artifact, Conten
 from tenantry.template.declarations import ValueLookup, declared_parameter, parameter_values
 from tenantry.template.intrinsics import Scope, dig, mapping, references, sequence
 from tenantry.template.language import expand_language, undeclared_loops
+from tenantry.template.openapi import bundle_inline_definitions
 from tenantry.template.reader import Document, read_template, shape_problems
 from tenantry.template.stack_name import short_stack_name, shorten_stack_name
 from tenantry.template.transforms import LANGUAGE_EXTENSIONS, SAM, take_transforms
@@ -118,6 +119,7 @@ class ServiceStackReader:
             return None
         errors = len(self.findings.errors)
         transforms = take_transforms(self.root, path, template, self.findings)
+        bundle_inline_definitions(self.root, template, self.findings)
         short_name = short_stack_name(self.fleet, name)
         is_shortened = shorten_stack_name(template, short_name, self.findings)
         scope = Scope(name, parameter_values(template, given), mapping(template.body, "Mappings"))
