@@ -278,7 +278,7 @@ FILES = {
     **needs("pin-2", LOCAL + "other==2.0 #? pinned to 2.0 here and to 1.0\n"),
     **needs("sdist", LOCAL + "source-only==1.0 #! source-only\n"),
     **needs("arm", LOCAL + "native==1.0 #! on arm64\n", sam(function(Architectures="[arm64]"))),
-    **service("sub", takes(), "parameters: {In: {sub: '${Tier}'}} #! cannot be\n"),
+    **service("sub", takes(), "parameters: {In: {sub: '${AWS::StackId}'}} #! cannot be\n"),
     **service("case", sam(function(CodeUri="Src #? differs in case"))),
     **service(
         "wildcard",

@@ -10,6 +10,7 @@ from tenantry.model.parameters import Parameter
 from tenantry.model.release import ROOT_DESCRIPTION
 from tenantry.model.settings import Fleet
 from tenantry.template.artifacts import STACK
+from tenantry.template.intrinsics import VARIABLE, sub_call
 
 MAX_OPERANDS = 10  # of Fn::And and Fn::Or
 
@@ -69,7 +70,7 @@ def _stack(fleet: Fleet, service: Service, services: Mapping[str, Service]) -> d
         elif wire and wire.kind == "value":
             passed[name] = wire.target
         elif wire and wire.kind == "sub":
-            passed[name] = {"Fn::Sub": wire.target} if "$" in wire.target else wire.target
+            passed[name] = _substitution(fleet, wire.target)
         elif wire and wire.kind == "output":
             owner, _, output = wire.target.rpartition(".")
             if owner in services:
@@ -81,6 +82,16 @@ def _stack(fleet: Fleet, service: Service, services: Mapping[str, Service]) -> d
     if service.settings.enabled_when:
         resource["Condition"] = _condition_name(service)
     return resource
+
+
+def _substitution(fleet: Fleet, text: str) -> Any:
+    """Returns the Fn::Sub of a `sub:`. It takes only strings, so a list is joined first."""
+    lists = {
+        name: fleet_value(fleet, name)
+        for name, parameter in fleet.parameters.items()
+        if parameter.is_list and name in VARIABLE.findall(text)
+    }
+    return sub_call(text, lists)
 
 
 def _ordering(fleet: Fleet, service: Service, earlier: list[Service]) -> dict[str, Any]:

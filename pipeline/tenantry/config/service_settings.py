@@ -32,10 +32,11 @@ SOURCES = Record(
         "value": Key(Value(), "A fixed value."),
         "sub": Key(
             matching(
-                r"([^$]|\$\{AWS::(AccountId|Region|Partition)\})+",
-                "text with ${AWS::AccountId}, ${AWS::Region} or ${AWS::Partition}",
+                r"([^$]|\$\{(AWS::(AccountId|Region|Partition)|[A-Za-z0-9]+)\})+",
+                "text with a fleet parameter's ${Name}, ${AWS::AccountId}, ${AWS::Region} or "
+                "${AWS::Partition}",
             ),
-            "Text in which each tenant's account, region or partition is filled in.",
+            "Text in which each tenant's values, account, region or partition are filled in.",
         ),
     }
 )

@@ -13,7 +13,8 @@ from typing import Any
 from tenantry.template.reader import KeyPath
 
 VARIABLE = re.compile(r"\$\{([^!}][^}]*)\}")
-_TOKEN = re.compile("\ue000([a-z]+):([^\ue001]*)\ue001")  # private-use characters
+TOKEN = "\ue000[^\ue001]*\ue001"  # the pattern of any token, between private-use characters
+_TOKEN = re.compile("\ue000([a-z]+):([^\ue001]*)\ue001")
 
 
 class Unknown(StrEnum):

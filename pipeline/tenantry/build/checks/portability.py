@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenantry.build.sources.constraints import ValueConstraint
-from tenantry.build.sources.order import mutually_exclusive
+from tenantry.build.sources.shared_names import mutually_exclusive
 from tenantry.build.tree import NestedNode
 from tenantry.errors import Findings, Location
 from tenantry.model.parameters import Parameter

@@ -91,13 +91,12 @@ def read_services(
 
 
 def _given(settings: ServiceSettings, fleet: Fleet | None, parameter: str) -> str | None:
+    of_fleet = {name: Unknown.FLEET.token(name) for name in (fleet.parameters if fleet else ())}
     if wire := settings.parameters.get(parameter):
         if wire.kind == "sub":
-            return Scope(settings.id, {}, {}).value({"Fn::Sub": wire.target})
+            return Scope(settings.id, of_fleet, {}).value({"Fn::Sub": wire.target})
         return wire.target if wire.kind == "value" else Unknown(wire.kind).token(wire.target)
-    if fleet and parameter in fleet.parameters:
-        return Unknown.FLEET.token(parameter)
-    return None
+    return of_fleet.get(parameter)
 
 
 def _folders(root: Path, parent: str, findings: Findings) -> Iterator[tuple[str, Path]]:

@@ -9,7 +9,7 @@ from tenantry.errors import Findings, Location
 from tenantry.model.settings import Fleet, Wire
 from tenantry.template.artifacts import Content
 from tenantry.template.declarations import SSM_TYPE
-from tenantry.template.intrinsics import Unknown, dig, is_known, mapping, references
+from tenantry.template.intrinsics import VARIABLE, Unknown, dig, is_known, mapping, references
 from tenantry.template.nesting import SourceStack
 from tenantry.words import suggest
 
@@ -89,6 +89,11 @@ class Wiring:
         self._exists(name, service.stack.parameters, what, wire.where)
         if wire.kind == "layer":
             self._check_layer(wire.target, wire.where)
+        if wire.kind == "sub" and self.fleet:
+            what = f"{self.fleet.file} has no parameter"
+            for variable in VARIABLE.findall(wire.target):
+                if not variable.startswith("AWS::"):
+                    self._exists(variable, self.fleet.parameters, what, wire.where)
         if wire.kind != "output":
             return
         owner, _, output = wire.target.rpartition(".")
