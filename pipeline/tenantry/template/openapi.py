@@ -147,10 +147,9 @@ class _Bundler:
         if path and not path.is_file():
             fix = "Give a path relative to the file that holds the $ref."
             raise _problem(where, f"This $ref names {file}, and there is no such file.", fix)
-        source = path and read_document(path, relative_name(self.root, path), self.findings)
-        if source is None:
-            raise BadInput([])  # the cause is in the findings
-        return source
+        if path and (source := read_document(path, relative_name(self.root, path), self.findings)):
+            return source
+        raise BadInput([])  # the cause is in the findings
 
     @cached_property
     def _schemas_path(self) -> tuple[str, ...]:
