@@ -200,7 +200,7 @@ def _ask_and_apply(
     expedite: str | None = None,
     roster: Roster | None = None,
 ) -> None:
-    if plan.verdict is not Verdict.READY:
+    if not plan.is_applicable or plan.blockers_at(context.aws.clock.now(), expedite is not None):
         show_without_rollout(plan, as_json)
         return
     tell(report.terminal(plan if expedite is None else expedited(plan)))

@@ -14,7 +14,7 @@ from tenantry.cli.output import HINTS, PROGRESS, show, tell
 from tenantry.cli.rollout import show_result
 from tenantry.errors import Exit, TenantryError
 from tenantry.model.names import FLEET_FILE
-from tenantry.model.plan import Route, Verdict
+from tenantry.model.plan import Route
 from tenantry.report import plan as report
 from tenantry.workflows import pipeline
 from tenantry.workflows.installation import build_handoff
@@ -72,7 +72,7 @@ def preview(handoff: Handoff, out: Out) -> None:
     plan, link = pipeline.preview(pipeline.PipelineStep(handoff, out, PROGRESS))
     show(False, {}, report.terminal(plan))
     tell(f"The report: {link}")
-    if plan.verdict is Verdict.BLOCKED:
+    if not plan.is_applicable:
         raise typer.Exit(Exit.BLOCKED)
 
 

@@ -17,8 +17,15 @@ FORMAT_1_WAVE = {"name", "share", "bake_seconds", "confirm"}
 
 def sealed(plan: Plan) -> Plan:
     """Returns the plan with its digest."""
+    if _needs_format_3(plan):
+        plan = replace(plan, format=3)
     content = _format_1_content(plan) if plan.format == 1 else _content(plan)
     return replace(plan, digest=formats.digest(content))
+
+
+def _needs_format_3(plan: Plan) -> bool:
+    """Tells whether the plan has something that a version which reads format 2 would ignore."""
+    return any(blocker.expeditable for blocker in plan.blockers)
 
 
 def _content(plan: Plan) -> object:

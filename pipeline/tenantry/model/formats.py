@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # A new field with a default keeps the version. Anything else raises it and adds a migration.
-# A type whose version has been raised has a field `format`, with the newest as its default.
+# A type whose version has been raised has a field `format`, and a `NEWEST_FORMAT`.
 FORMAT = 1
 CURRENT = f'{{"format":{FORMAT},'  # how `dumps` begins
 
@@ -57,7 +57,7 @@ def loads(kind: type[T], text: str | bytes) -> T:
         with suppress(ValueError):  # twice as fast as the way below, which handles the rest
             value = _adapter(kind).validate_json("{" + text[len(CURRENT) :], extra="forbid")
             return value
-    name, newest = kind.__name__.lower(), getattr(kind, "format", FORMAT)
+    name, newest = kind.__name__.lower(), getattr(kind, "NEWEST_FORMAT", FORMAT)
     try:
         document = json.loads(text)
         if (version := document["format"]) > newest:

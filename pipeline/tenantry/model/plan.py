@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import cached_property
+from typing import ClassVar
 
 from tenantry.model.adoption import Adoption, Takeover
 from tenantry.model.moves import Relocation, Retained
@@ -31,6 +32,8 @@ class Notice:
     message: str
     fix: str = ""
     names: tuple[str, ...] = ()  # in full, where the message has room for only the first few
+    expeditable: bool = False  # it is a blocker that `--expedite` overrides
+    until: float | None = None  # when such a blocker ends by itself, if that is known
 
 
 MOST_COMMITS = 2_000  # how far back a history is read
@@ -247,12 +250,24 @@ class Plan:
     unmoved: Mapping[str, str] | None = None  # the account of each tenant without a move, by name
     adoption: Adoption | None = None
     format: int = 2  # since 2, values go through the waves, and the digest covers more
+    # `sealed` gives this format only to a plan that an earlier version must not carry out.
+    NEWEST_FORMAT: ClassVar[int] = 3
 
     @property
     def verdict(self) -> Verdict:
         if self.blockers:
             return Verdict.BLOCKED
         return Verdict.READY if self.steps else Verdict.EMPTY
+
+    @property
+    def is_applicable(self) -> bool:
+        """Tells whether it is ready, or would be if it were expedited. Such a plan is stored."""
+        return bool(self.steps) and all(blocker.expeditable for blocker in self.blockers)
+
+    def blockers_at(self, now: float, expedited: bool) -> tuple[Notice, ...]:
+        """Returns what keeps its rollout from opening at that time."""
+        lasting = (each for each in self.blockers if each.until is None or now < each.until)
+        return tuple(each for each in lasting if not (expedited and each.expeditable))
 
     @property
     def seconds(self) -> float:

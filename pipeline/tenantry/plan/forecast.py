@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import ceil
 
-from tenantry.model.plan import Plan
+from tenantry.model.plan import Notice, Plan
 from tenantry.model.records import InstanceKey, State
 from tenantry.model.selftest import AT_ONCE, OVERLAP, STARTED, ProbeResult
 from tenantry.model.settings import RolloutSettings
@@ -17,7 +17,14 @@ MOST_OVERLAPPING = 200  # operations that are started together
 def expedited(plan: Plan) -> Plan:
     """Returns the plan as it will go without its bakes. This copy is only for showing."""
     steps = (replace(s, seconds=s.seconds - s.bake_seconds, bake_seconds=0) for s in plan.steps)
-    return replace(plan, steps=tuple(steps), labels=(*plan.labels, "expedited"))
+    overridden = (Notice(f"Overridden: {b.message}") for b in plan.blockers if b.expeditable)
+    return replace(
+        plan,
+        steps=tuple(steps),
+        blockers=tuple(blocker for blocker in plan.blockers if not blocker.expeditable),
+        warnings=(*overridden, *plan.warnings),
+        labels=(*plan.labels, "expedited"),
+    )
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,11 @@ from tenantry.plan.transitions import find_paths
 from tenantry.plan.waves import WavePlanner
 from tenantry.words import abbreviate, count
 
+HOW_TO_EXPEDITE = (
+    "To ship it now, run `tenantry approve --expedite REASON` for a push, "
+    "or `tenantry apply --expedite REASON`."
+)
+
 
 @dataclass(frozen=True)
 class PlanRequest:
@@ -125,6 +130,16 @@ class DraftPlan:
         return replace(
             self, plan=replace(more, warnings=tuple(dict.fromkeys((*plan.warnings, *warnings))))
         )
+
+    def blocked_unless_expedited(
+        self, message: str, fix: str, until: float | None = None
+    ) -> "DraftPlan":
+        """Adds a blocker that `--expedite` overrides, and that ends by itself at `until`.
+
+        The plan's digest covers the blocker, so its text must not depend on the present time.
+        """
+        blocker = Notice(message, f"{fix} {HOW_TO_EXPEDITE}", expeditable=True, until=until)
+        return self.with_notices(blockers=[blocker]) if self.plan.steps else self
 
 
 def deployments(

@@ -9,7 +9,7 @@ from tenantry.aws.session import Aws
 from tenantry.aws.stacksets import StackSet
 from tenantry.errors import Blocked
 from tenantry.model import formats
-from tenantry.model.plan import ANY_FINGERPRINT, Plan, Verdict
+from tenantry.model.plan import ANY_FINGERPRINT, Plan
 from tenantry.model.records import Event, FleetRecord, InstanceKey, Outcome, Phase, Result, Rollout
 from tenantry.model.snapshot import Snapshot
 from tenantry.progress import Progress
@@ -37,7 +37,7 @@ class Approval:
 def open_rollout(
     aws: Aws, store: Store, lock: Lock, plan: Plan, approval: Approval, progress: Progress
 ) -> RolloutState:
-    if plan.offline or plan.verdict is not Verdict.READY or plan.fleet != aws.names.fleet:
+    if plan.offline or not plan.is_applicable or plan.fleet != aws.names.fleet:
         raise Blocked(f"Plan {plan.digest} cannot be applied to this fleet.", PLAN_AGAIN)
     store.require_buckets([aws.names.home_region, *(m.region for m in plan.moves if m.after)])
     ledger = Ledger(aws)
@@ -50,6 +50,7 @@ def open_rollout(
             state.update(expedited=approval.reason)
         return state
 
+    require_unblocked(plan, aws.clock.now(), approval.expedited)
     take_over(aws, stored.rollout if stored else None, lock, progress)
     snapshot = read_snapshot(aws, store)
     if why := _why_stale(plan, snapshot, store):
@@ -76,6 +77,12 @@ def open_rollout(
         raise LockLost
     store.put_checkpoint(head, rollout)
     return RolloutState(aws, store, lock, plan, head, progress)
+
+
+def require_unblocked(plan: Plan, now: float, expedited: bool) -> None:
+    """Refuses a plan that must be expedited and is not."""
+    for blocker in plan.blockers_at(now, expedited):
+        raise Blocked(f"Plan {plan.digest} is blocked. {blocker.message}", blocker.fix)
 
 
 def resume_rollout(

@@ -7,7 +7,8 @@ from tenantry.aws.session import AwsError
 from tenantry.errors import Blocked, TenantryError
 from tenantry.model.plan import Plan
 from tenantry.model.records import Event
-from tenantry.state.store import load_plan
+from tenantry.rollout.opening import require_unblocked
+from tenantry.state.store import find_plan, load_plan
 from tenantry.workflows.context import Context
 
 EXPEDITE = "expedite:"  # an approval whose comment begins with this skips the bakes
@@ -25,6 +26,10 @@ def review(context: Context, digest: str | None = None) -> Plan:
 
 def approve(context: Context, expected: str | None, reason: str, expedite: str | None) -> ActionRun:
     waiting = _waiting(context, expected)
+    plan = find_plan(context.store, waiting.run.plan or "")  # the pipeline's own change has none
+    rollout = context.ledger.head().rollout
+    if plan and not (rollout and rollout.plan == plan.digest):
+        require_unblocked(plan, context.aws.clock.now(), expedite is not None)
     summary = reason if expedite is None else f"{EXPEDITE} {expedite}"
     Pipeline(context.aws).decide(waiting, approved=True, summary=summary)
     return waiting.run

@@ -137,7 +137,7 @@ def preview(step: PipelineStep) -> tuple[Plan, str]:
         request = replace(request, labels=("rejected before",))
     plan = plan_request(step, request, asset=step.candidate.bundle.asset)
     link = step.store.put_report(plan.digest, report.html(plan))
-    if plan.verdict is Verdict.BLOCKED:
+    if plan.verdict is Verdict.BLOCKED and not plan.is_applicable:  # else it may be expedited
         return plan, link
     # The Fleet stage can carry a targeted plan too: Canary then does all of it through the API.
     if plan.verdict is Verdict.EMPTY:

@@ -19,7 +19,7 @@ from tenantry.drift.notices import overwrite_warnings
 from tenantry.errors import BadInput, Blocked, Findings, UsageError
 from tenantry.git import export_tree, recent_commits
 from tenantry.model.digests import roster_digest
-from tenantry.model.plan import Notice, Plan, StepKind, Verdict
+from tenantry.model.plan import Notice, Plan, StepKind
 from tenantry.model.preview import Preview, Transition
 from tenantry.model.records import InstanceKey, Result
 from tenantry.model.release import Release
@@ -111,9 +111,10 @@ def _digest_in(argument: str) -> str:
     try:
         document = json.loads(Path(argument).read_bytes())
         digest, verdict = str(document["plan"]), document["verdict"]
+        is_applicable = verdict == "ready" or document.get("expeditable")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise neither from error
-    if verdict != "ready":
+    if not is_applicable:
         raise Blocked(f"That plan is {verdict}, so it cannot be applied.")
     if not PLAN_DIGEST.fullmatch(digest):
         raise neither
@@ -199,7 +200,7 @@ def finish_plan(
     transitions = drafted.transitions()
     drafted, preview = _previewed_with_quotas(aws, drafted, transitions)
     preview = _with_taken_names(aws, drafted, transitions, preview)
-    if drafted.plan.verdict is Verdict.READY:
+    if drafted.plan.is_applicable:
         if _if_allowed(aws, partial(_publish, context, drafted, asset)):
             most = drafted.roster.fleet.rollout.max_change_sets
             importing = {move.key for move in drafted.plan.moves if move.reattaches}
@@ -213,7 +214,7 @@ def finish_plan(
             drafted = replace(drafted, plan=replace(drafted.plan, offline=True))
     warnings = overwrite_warnings(context.ledger, replace(drafted.plan, preview=preview))
     plan = drafted.with_notices(warnings=warnings).finished(preview)
-    applicable = plan.verdict is Verdict.READY and not plan.offline
+    applicable = plan.is_applicable and not plan.offline
     if applicable and not _if_allowed(aws, partial(save_plan, context.store, plan)):
         context.progress.note("The plan was not stored: you may only view this fleet.")
     return plan
@@ -279,7 +280,8 @@ def open_plan(store: Store, snapshot: Snapshot) -> Plan | None:
         return None
     plan = None if found.foreign or found.forgotten else find_plan(store, rollout.plan)
     label = "resumes its rollback" if rollout.going_back else "resumed"
-    return plan and replace(plan, labels=(*plan.labels, label))
+    # It may have had blockers, which its approval has overridden.
+    return plan and replace(plan, labels=(*plan.labels, label), blockers=())
 
 
 def _finishes(plan: Plan, drafted: DraftPlan) -> bool:

@@ -69,9 +69,9 @@ def tone(plan: Plan) -> Tone:
 def headline(plan: Plan) -> str:
     """Returns the verdict and the summary, in one line."""
     labels = f" ({', '.join(plan.labels)})" if plan.labels else ""
-    return clip(
-        one_line(f"{VERDICTS[plan.verdict]}{labels}. {summary(plan)}."), MAX_HEADLINE_LENGTH
-    )
+    unless = " unless it is expedited" if plan.blockers and plan.is_applicable else ""
+    text = f"{VERDICTS[plan.verdict]}{unless}{labels}. {summary(plan)}."
+    return clip(one_line(text), MAX_HEADLINE_LENGTH)
 
 
 def summary(plan: Plan) -> str:
