@@ -1,5 +1,7 @@
 """`tenantry local`, in a monorepo that is no git repository."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import boto3
 import pytest
 from tenantry.emulator import launcher
@@ -84,6 +86,56 @@ def test_an_account_that_a_new_file_names_exists_with_our_roles(root):
 )
 def test_bad_arguments(root, arguments, message):
     assert message in tenantry(root, "local", *arguments, expect=2).err
+
+
+def test_a_canary_whose_function_throws_during_the_bake_is_rolled_back(root):
+    stock = """
+        Transform: AWS::Serverless-2016-10-31
+        Resources:
+          Count:
+            Type: AWS::Serverless::Function
+            Properties:
+              FunctionName: stock
+              CodeUri: src
+              Handler: app.handler
+              Runtime: python3.13
+              Timeout: 30
+          Failing:
+            Type: AWS::CloudWatch::Alarm
+            Properties:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref Count}]
+              Statistic: Sum
+              Period: 60
+              EvaluationPeriods: 1
+              Threshold: 0
+              ComparisonOperator: GreaterThanThreshold
+          Detector:
+            Type: AWS::CloudWatch::AnomalyDetector
+            Properties: {Namespace: Shop, MetricName: Orders, Stat: Sum}
+    """
+    waves = "rollout: {waves: [{name: canary, bake: 2s}]}\n"
+    good = {
+        "pipeline/fleet.yaml": MONOREPO["pipeline/fleet.yaml"] + waves,
+        "tenant_params/acme.yaml": MONOREPO["tenant_params/acme.yaml"] + "wave: canary\n",
+        "services/stock/template.yaml": stock,
+        "services/stock/src/app.py": "def handler(event, context): return 'good'",
+    }
+    applied = tenantry(write(root, good), "--local", "apply", "--yes", "--expedite", "A test")
+    assert applied.err.count("AWS::CloudWatch::AnomalyDetector: Detector") == 1
+
+    functions = Embedded(root).client("lambda", "200000000001")
+    write(root, {"services/stock/src/app.py": "def handler(event, context): raise ValueError"})
+    with ThreadPoolExecutor() as pool:
+        applying = pool.submit(tenantry, root, "--local", "apply", "--yes", "--json", expect=None)
+        while not applying.done():
+            functions.invoke(FunctionName="stock")
+            wait([applying], 0.3)
+    result = applying.result()
+    assert result.json["outcome"] == "rolled_back"
+    assert "the alarm stock.Failing went off" in result.out
+    assert functions.invoke(FunctionName="stock")["Payload"].read() == b'"good"'
 
 
 def test_bad_files_start_nothing(tmp_path):

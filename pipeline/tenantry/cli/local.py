@@ -145,6 +145,8 @@ def _show_execution(context: Context, execution: str, follow: bool, as_json: boo
         if view.failed and action.status == "Failed":
             tell(f"== {action.label} (`tenantry local logs {action.label}` prints it all)")
             tell("\n".join(following.log_of(aws, action).splitlines()[-LAST_LINES:]))
+    if follow and not view.approval and (notice := context.deployment_notice()):
+        tell(notice)
     show(as_json, asdict(view), "\n".join(lines))
     if view.failed:
         raise typer.Exit(Exit.FAILED)

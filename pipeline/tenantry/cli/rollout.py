@@ -207,6 +207,8 @@ def _ask_and_apply(
     confirm("Apply this plan?", yes)
     with _explaining_interrupts():
         result = rollouts.apply_plan(context, plan, reason, expedite, roster)
+    if notice := context.deployment_notice():
+        tell(notice)
     show_result(result, as_json)
 
 

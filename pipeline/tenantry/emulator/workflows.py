@@ -14,6 +14,7 @@ from tenantry.config.roster import load_roster
 from tenantry.emulator import following, launcher, source
 from tenantry.emulator.connect import administrator, connect, open_accounts
 from tenantry.emulator.environment import client_environment
+from tenantry.emulator.inert import inert_notice
 from tenantry.errors import BadInput, TenantryError, UsageError
 from tenantry.installation.access import management_template
 from tenantry.installation.bootstrap import bootstrap
@@ -39,6 +40,9 @@ class LocalCheckout(Checkout):
         aws = connect(self.root, self.fleet_file)
         aws.by_person = True
         return aws
+
+    def deployment_notice(self) -> str:
+        return inert_notice(launcher.require(self.root), self.aws.names.stack_set)
 
 
 def start(checkout: LocalCheckout) -> tuple[str, dict[str, str]]:

@@ -66,6 +66,10 @@ class Context(ABC):
     def ledger(self) -> Ledger:
         return Ledger(self.aws)
 
+    def deployment_notice(self) -> str:
+        """Returns what a person should know about this AWS after deploying to it, if anything."""
+        return ""
+
     def tenant_names(self, wanted: Iterable[str]) -> frozenset[str] | None:
         """Returns the names of the wanted tenants, or None if nobody was named."""
         return frozenset(t.name for t in find_tenants(self.roster.tenants, wanted)) or None

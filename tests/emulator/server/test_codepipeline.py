@@ -266,6 +266,11 @@ def test_an_update_cancels_what_runs_and_restarts(aws):
     assert summaries[1]["pipelineExecutionId"] == first
 
 
+def test_a_provider_that_cannot_run_here_deploys_and_fails_its_action(aws):
+    ran = Line(aws, "elsewhere", stage(action("Ship", "ECS"))).run("Failed")
+    assert "cannot run the provider ECS" in summary(ran["Ship"])
+
+
 def test_an_invalid_pipeline_is_refused(aws):
     early = action("Early", "CodeBuild", ["Missing"], ProjectName="#{Late.NAME}" + "x" * 1000)
     resources = {"Line": pipeline("bad", stage(early, action("Late", "Lambda")))}

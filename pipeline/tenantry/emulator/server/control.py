@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from tenantry.emulator.server import Json, integrations, maybe_await, organizations
+from tenantry.emulator.server import Json, integrations, inventory, maybe_await, organizations
 from tenantry.emulator.server.codepipeline import api as codepipeline
 from tenantry.emulator.server.iam import authorizer
 from tenantry.emulator.server.stack_sets import host
@@ -50,6 +50,7 @@ ROUTES: dict[str, Callable[..., Any]] = {
     "faults": host.set_faults,
     "accounts": organizations.create_accounts,
     "organization": organizations.adjust,
+    "inert": inventory.list_inert,
     "iam/calls": authorizer.recorded_calls,
     "codepipeline/push": codepipeline.push,
     "scheduler/fire": integrations.fire_schedules,

@@ -18,10 +18,12 @@ from ministack.services import (
     apigateway,
     apigateway_v1,
     cloudformation,
+    cloudwatch,
     dynamodb,
     eventbridge,
     lambda_svc,
     s3,
+    ssm,
     stepfunctions,
     sts,
 )
@@ -40,10 +42,12 @@ from tenantry.emulator.server import (
     integrations,
     json_api,
     organizations,
+    published,
     serving,
     stack_sets,
     storage,
 )
+from tenantry.emulator.server.cloudwatch import alarms, lambda_metrics
 from tenantry.emulator.server.codebuild import api as codebuild
 from tenantry.emulator.server.codepipeline import api as codepipeline
 from tenantry.emulator.server.codepipeline import resource as pipeline_resource
@@ -52,6 +56,9 @@ from tenantry.emulator.server.stacks import (
     actions,
     attachments,
     change_sets,
+    event_rules,
+    inert,
+    placeholders,
     protocol,
     refactors,
     resources,
@@ -121,6 +128,10 @@ def extend_drift(kind: str, names: set[str], read: Callable[..., Any]) -> Patch:
     return Patch(drift, f"_DRIFT_READERS/{kind}", change)
 
 
+def wrap_drift(kind: str, ours: Callable[..., Any]) -> Patch:
+    return Patch(drift, f"_DRIFT_READERS/{kind}", partial(resources.wrap_reader, ours))
+
+
 CHANGE_SET_VERBS = ("Create", "Describe", "Execute", "Delete")
 
 # Each key says what ministack does or lacks. Where a name is wrapped twice, the later runs first.
@@ -164,6 +175,31 @@ PATCHES: dict[str, list[Patch]] = {
     "It does not turn a template's numbers and booleans into text environment variables.": [
         wrap_resource("AWS::Lambda::Function/create", functions.create_function),
         wrap_resource("AWS::Lambda::Function/update", functions.update_function),
+    ],
+    "It lacks the layers that AWS and others publish, and most public SSM parameters.": [
+        wrap(lambda_svc, "_resolve_layer_version_for_attachment", published.resolve_layer),
+        wrap(ssm, "_public_parameter", published.public_parameter),
+    ],
+    # CloudWatch
+    "It counts only direct calls, only by FunctionName, and no asynchronous call as an error.": [
+        replace(lambda_svc, "_emit_lambda_metrics", lambda *function, **values: None),
+        wrap(lambda_svc, "_execute_function_dispatch", lambda_metrics.execute),
+        wrap(lambda_svc, "_acquire_execution_slot", lambda_metrics.acquire_slot),
+        wrap(lambda_svc, "_effective_func_record_for_qualifier", lambda_metrics.with_alias),
+    ],
+    "It answers a query without dimensions with the sum over all dimensions.": [
+        wrap(cloudwatch, "_dims_from_list", lambda_metrics.exact_dimensions)
+    ],
+    "Its alarms ignore dimensions, periods and missing data, and see only PutMetricData.": [
+        replace(cloudwatch, "_evaluate_alarm", alarms.evaluate),
+        wrap(cloudwatch, "_describe_alarms", alarms.evaluate_first),
+        wrap(cloudwatch, "_describe_alarm_history", alarms.evaluate_first),
+        wrap(cloudwatch, "_set_alarm_state", alarms.set_state),
+    ],
+    "It has no alarm on metric math, and no composite alarm in a template.": [
+        wrap(cloudwatch, "_put_metric_alarm", alarms.put_alarm),
+        wrap(provisioners, "_cw_metric_alarm_record", alarms.from_template),
+        extend(provisioners, "_RESOURCE_HANDLERS", alarms.HANDLERS),
     ],
     # API Gateway
     "It looks for an API in one account, but an unsigned call names no account.": [
@@ -247,8 +283,14 @@ PATCHES: dict[str, list[Patch]] = {
         extend(provisioners, "_RESOURCE_HANDLERS", attachments.HANDLERS),
         extend(drift, "_DRIFT_READERS", attachments.DRIFT_READERS),
     ],
-    "It lacks some resource types that SAM applications often have.": [
-        extend(provisioners, "_RESOURCE_HANDLERS", resources.INERT_HANDLERS)
+    "It refuses a template with a type that AWS has and it lacks.": [
+        Patch(provisioners, "_RESOURCE_HANDLERS", inert.add_types)
+    ],
+    "Its interface endpoints have no DNS entries and no network interfaces.": [
+        wrap(provisioners, "_ec2_vpc_endpoint_attributes", placeholders.vpc_endpoint_attributes)
+    ],
+    "It attaches a secret only to the databases that it has.": [
+        wrap(provisioners, "_sm_target_connection", inert.database_connection)
     ],
     # StackSets
     "Stack sets must run on our model, which the simulation shares.": [
@@ -294,6 +336,12 @@ PATCHES: dict[str, list[Patch]] = {
     # EventBridge and Step Functions
     "Its rules cannot start our builds and pipelines.": [
         wrap(eventbridge, "_invoke_target", integrations.invoke_target)
+    ],
+    "The physical id of its rule on a custom bus lacks the bus.": [
+        wrap_resource("AWS::Events::Rule/create", event_rules.create),
+        wrap_resource("AWS::Events::Rule/update", event_rules.update),
+        wrap_resource("AWS::Events::Rule/delete", event_rules.by_name),
+        wrap_drift("AWS::Events::Rule", event_rules.by_name),
     ],
     "Its schedules with a rate do not fire as they are created.": [
         wrap_resource("AWS::Scheduler::Schedule/create", integrations.create_schedule)

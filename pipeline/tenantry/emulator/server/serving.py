@@ -25,17 +25,22 @@ from tenantry.emulator.server import (
     organizations,
     state_folder,
 )
+from tenantry.emulator.server.cloudwatch import alarms, lambda_metrics
 from tenantry.emulator.server.codebuild import api as codebuild
 from tenantry.emulator.server.codepipeline import engine as codepipeline
 from tenantry.emulator.server.stack_sets import host
-from tenantry.emulator.server.stacks import actions
+from tenantry.emulator.server.stacks import actions, inert
 from tenantry.model import formats
 
 Receive = Callable[[], Awaitable[Json]]
 Send = Callable[[Json], Awaitable[None]]
 
 # By the name of the file that ministack keeps each in.
-SAVED = {"tenantry-codebuild": codebuild.state, "tenantry-codepipeline": codepipeline.state}
+SAVED = {
+    "tenantry-codebuild": codebuild.state,
+    "tenantry-codepipeline": codepipeline.state,
+    "tenantry-inert": inert.state,
+}
 SAVED_STACK_SETS = "tenantry-stacksets"
 
 
@@ -129,6 +134,8 @@ def _start() -> None:
         if text := persistence.load_state(name):
             vars(state).update(vars(formats.loads(type(state), text)))
     functions.link_runtime_packages()
+    lambda_metrics.start()
+    alarms.evaluate_periodically()
     host.start(persistence.load_state(SAVED_STACK_SETS))
     organizations.start()
     codepipeline.resume()

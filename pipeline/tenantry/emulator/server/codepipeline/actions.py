@@ -34,7 +34,16 @@ def perform(job: ActionJob) -> str | None:
     for name, key in job.run.inputs.items():
         if not key:
             raise ActionFailed(f"The input artifact {name} was not made in this execution.")
+    if not can_run(job.run.declaration["actionTypeId"]):
+        raise ActionFailed(f"The embedded AWS cannot run the provider {job.run.provider}.")
     return PROVIDERS[job.run.provider](job)
+
+
+def can_run(kind: Json) -> bool:
+    return kind["provider"] in PROVIDERS and (kind["category"], kind["provider"]) != (
+        "Deploy",
+        "S3",
+    )
 
 
 def describe_failure(error: Exception) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tenantry.emulator.server import Json
 from tenantry.emulator.server.codepipeline import engine
-from tenantry.emulator.server.codepipeline.actions import PROVIDERS
+from tenantry.emulator.server.codepipeline.actions import can_run
 from tenantry.emulator.server.codepipeline.engine import MAX_VALUE_LENGTH, OPERATORS, REFERENCE
 from tenantry.emulator.server.codepipeline.model import EmulatedPipeline
 from tenantry.emulator.server.json_api import from_template, own_arn
@@ -18,6 +18,16 @@ NOT_DECLARED = ("restartExecutionOnUpdate", "disableInboundStageTransitions", "t
 
 NAME = re.compile(r"[A-Za-z0-9.@_-]{1,100}")
 MAX_INPUTS = {"CodeBuild": 5, "CloudFormation": 10, "CloudFormationStackSet": 3}
+# AWS's providers that do not run here, by category. Their actions deploy, and fail when they start.
+OTHER_PROVIDERS = {
+    "Source": "ECR",
+    "Build": "ECRBuildAndPublish",
+    "Test": "DeviceFarm",
+    "Compute": "Commands",
+    "Invoke": "CodePipeline InspectorScan Lambda StepFunctions",
+    "Deploy": "AppConfig CloudFormationStackInstances CodeDeploy CodeDeployToECS EC2 ECS EKS "
+    "ElasticBeanstalk OpsWorks S3 ServiceCatalog",
+}
 
 
 def _create(logical_id: str, properties: Json, stack: str) -> tuple[str, Json]:
@@ -120,9 +130,14 @@ def _conditions(stage: Json, namespaces: set[str]) -> Iterator[str]:
 
 
 def _action(action: Json, namespaces: set[str], artifacts: set[str]) -> Iterator[str]:
-    name, provider = action["name"], action["actionTypeId"]["provider"]
-    if provider not in PROVIDERS:
-        yield f"{name}: the embedded AWS has no provider {provider}."
+    name, kind = action["name"], action["actionTypeId"]
+    provider = kind["provider"]
+    if not can_run(kind):
+        if (
+            kind["owner"] == "AWS"
+            and provider not in OTHER_PROVIDERS.get(kind["category"], "").split()
+        ):
+            yield f"{name}: the category {kind['category']} has no provider {provider}."
     elif len(action["inputArtifacts"]) > MAX_INPUTS.get(provider, 0):
         yield f"{name} has too many input artifacts."
     for artifact in action["inputArtifacts"]:

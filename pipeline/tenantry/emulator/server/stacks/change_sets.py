@@ -113,7 +113,7 @@ def _create_nested(
 ) -> tuple[str, bool]:
     child = dict(stack.children()).get(logical_id) or _placeholder_stack(stack, logical_id)
     body, template = _child_template(optimistic["TemplateURL"], parent["Capabilities"])
-    values = child_parameters(optimistic)
+    values = _as_deployed(child_parameters(optimistic), stack.resources.get(logical_id, {}))
     declared = dict(template.get("Parameters", {}))
     for name in declared.keys() & {name for name in values if is_unknown(values[name])}:
         declared[name] = {
@@ -145,6 +145,16 @@ def _create_nested(
             f"Currently in FAILED. {change_set['StatusReason']}"
         )
     return change_set["ChangeSetId"], change_set["Status"] != "FAILED"
+
+
+def _as_deployed(values: dict[str, str], nested: Json) -> dict[str, str]:
+    """Gives each dynamic reference that has not changed the value that the child stack holds.
+
+    A change set compares references as they are written, and reads no secret.
+    """
+    for reference, secret in nested.get("_dynamic", {}).items():
+        values = {name: value.replace(reference, secret) for name, value in values.items()}
+    return values
 
 
 def _child_template(url: str, capabilities: list[str]) -> tuple[str, Json]:

@@ -1,16 +1,15 @@
 """Computes the rows of a change set. As on AWS, what a changed resource yields is unknown."""
 
-import importlib.util
 import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from ministack.services.cloudformation import engine, provisioners
 
 from tenantry.emulator.server import Json
+from tenantry.emulator.server.stacks import placeholders, schemas
 from tenantry.emulator.server.stacks.protocol import as_text, map_scalars
 from tenantry.emulator.server.stacks.resources import is_checked, live_properties
 from tenantry.emulator.server.stacks.scope import NESTED, TemplateScope
@@ -28,13 +27,32 @@ _texts = partial(map_scalars, as_text)
 
 
 class _Attributes(dict[str, Any]):
-    """Answers for any attribute, with UNKNOWN where it has none."""
+    """Answers for any attribute, with UNKNOWN where the resource has none."""
+
+    def __init__(self, resource: Json | None = None) -> None:
+        self._known = placeholders.Attributes(resource) if resource else {}
 
     def __contains__(self, name: object) -> bool:
         return True
 
-    def __missing__(self, name: str) -> str:
-        return UNKNOWN
+    def __missing__(self, name: str) -> Any:
+        return self._known[name] if name in self._known else UNKNOWN  # noqa: SIM401 (placeholders)
+
+
+class _ScopeWithUnknowns(TemplateScope):
+    def resolve(self, expression: Any) -> Any:
+        """An unknown value may be any text, so a function such as Fn::Select cannot fail on it."""
+        try:
+            return super().resolve(expression)
+        except ValueError:
+            used = (
+                {"Fn::GetAtt": [name, attribute]} if attribute else {"Ref": name}
+                for name, attribute in engine._intrinsic_references(expression)
+                if name in self.resources or name in self.parameters
+            )
+            if is_unknown(super().resolve(list(used))):
+                return UNKNOWN
+            raise
 
 
 def is_unknown(value: Any) -> bool:
@@ -58,9 +76,9 @@ class StackComparison:
         unknown = {
             name: target.parameters[name] | {"Value": UNKNOWN} for name in self.unknown_parameters
         }
-        self._optimistic = replace(target, resources=self._if_same)
+        self._optimistic = _ScopeWithUnknowns(**vars(replace(target, resources=self._if_same)))
         self._pessimistic = replace(
-            target, resources=self._if_changed, parameters=target.parameters | unknown
+            self._optimistic, resources=self._if_changed, parameters=target.parameters | unknown
         )
         self._replacements: dict[str, str] = {}  # of each resource that changes
 
@@ -119,7 +137,7 @@ class StackComparison:
     ) -> None:
         """Records what references to a resource yield. With no `replacement` it is unchanged."""
         physical_id = existing["PhysicalResourceId"] if existing else UNKNOWN
-        attributes = _Attributes(existing["Attributes"] if existing else {})
+        attributes = _Attributes(existing)
         self._if_same[logical_id] = {"PhysicalResourceId": physical_id, "Attributes": attributes}
         self._if_changed[logical_id] = self._if_same[logical_id]
         if replacement:
@@ -140,7 +158,7 @@ class StackComparison:
             target = {
                 "Attribute": "Properties",
                 "Name": name,
-                "RequiresRecreation": _requires_recreation(kind, name, before, after),
+                "RequiresRecreation": schemas.requires_recreation(kind, name, before, after),
                 "_values": self._values(name, old.get(name), before, after, name in live),
             }
             causes = list(self._causes((will_be.get("Properties") or {}).get(name)))
@@ -216,46 +234,3 @@ def _replacement(details: list[Json]) -> str:
 def _shown(value: Any) -> str | None:
     texts = _texts(value)
     return json.dumps(texts, sort_keys=True) if isinstance(texts, dict | list) else texts
-
-
-def _requires_recreation(kind: str, name: str, old: Any, new: Any) -> str:
-    """Returns whether changing a property replaces its resource, by AWS's resource schemas."""
-    if kind == NESTED:
-        return "Never"
-    schema = _schema(kind)
-    if schema is None:  # a custom resource decides for itself
-        return "Conditionally"
-    for key, answer in (
-        ("createOnlyProperties", "Always"),
-        ("conditionalCreateOnlyProperties", "Conditionally"),
-    ):
-        for pointer in schema.get(key, ()):
-            first, *rest = pointer.split("/")[2:]
-            if first == name and (not rest or _at(old, rest) != _at(new, rest)):
-                return answer
-    return "Never"
-
-
-def _at(value: Any, path: list[str]) -> Any:
-    if not path:
-        return value
-    if isinstance(value, list):
-        return [_at(member, path[1:] if path[0] == "*" else path) for member in value]
-    return _at(value.get(path[0]), path[1:]) if isinstance(value, dict) else None
-
-
-@cache
-def _schema(kind: str) -> Any:
-    folder, digests = _schema_index()
-    if kind not in digests or kind == "AWS::CloudFormation::CustomResource":
-        return None
-    return json.loads((folder / "resources" / f"{digests[kind]}.json").read_bytes())
-
-
-@cache
-def _schema_index() -> tuple[Path, dict[str, str]]:
-    """Reads the index of cfn-lint's schemas as a file, because importing cfn-lint is slow."""
-    package = importlib.util.find_spec("cfnlint")
-    assert package and package.origin
-    folder = Path(package.origin).parent / "data" / "schemas"
-    return folder, json.loads((folder / "providers" / "us-east-1.json").read_bytes())

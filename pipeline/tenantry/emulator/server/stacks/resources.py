@@ -15,6 +15,7 @@ from ministack.services import dynamodb, eventbridge, lambda_svc, s3, sqs
 from ministack.services.cloudformation import drift, provisioners, stacks
 
 from tenantry.emulator.server import Json, maybe_await, storage
+from tenantry.emulator.server.stacks import event_rules, inert
 from tenantry.emulator.server.stacks.stack import Deletion, LiveStack
 from tenantry.emulator.stacksets.shapes import ApiError
 
@@ -38,24 +39,14 @@ NAME_PROPERTIES: dict[str, tuple[str, Callable[[str], str]]] = {
     ),
 }
 
-# Types that deploy and do nothing, each with the property that names it.
-INERT_TYPES = {
-    "AWS::ApiGatewayV2::Deployment": "",
-    "AWS::ApplicationInsights::Application": "",
-    "AWS::CloudWatch::CompositeAlarm": "AlarmName",
-    "AWS::CloudWatch::LogAlarm": "AlarmName",
-    "AWS::CodeDeploy::Application": "ApplicationName",
-    "AWS::CodeDeploy::DeploymentGroup": "DeploymentGroupName",
-    "AWS::Events::Archive": "ArchiveName",
-    "AWS::Logs::QueryDefinition": "",
-    "AWS::ResourceGroups::Group": "Name",
-}
-
 
 async def create(stack_name: str, resource: Json, properties: Json) -> None:
     kind = resource["ResourceType"]
     _require_free_name(kind, {}, properties)
     _require_code(kind, {}, properties)
+    if inert.is_inert(kind):
+        inert.create(resource, properties)
+        return
     resource["_name_seed"] = uuid.uuid4().hex  # AWS never generates the same name twice
     arguments = (kind, resource["LogicalResourceId"], properties, stack_name)
     await _handle(resource, partial(provisioners._provision_resource, *arguments))
@@ -68,7 +59,10 @@ async def update(stack_name: str, resource: Json, old: Json, new: Json) -> list[
     """
     kind, physical_id = resource["ResourceType"], resource["PhysicalResourceId"]
     _check_update(kind, physical_id, old, new)
-    if _replaces_table(kind, old, new):
+    if inert.is_inert(kind):
+        inert.update(resource, old, new)
+        return []
+    if _needs_new_resource(kind, old, new):
         await create(stack_name, resource, new)
         return []
     arguments = (kind, physical_id, old, new, stack_name, resource["LogicalResourceId"])
@@ -87,7 +81,9 @@ async def delete(stack_name: str, resource: Json) -> None:
     _check_delete(kind, physical_id)
     arguments = (physical_id, resource["Properties"], stack_name, resource["LogicalResourceId"])
     handler = provisioners._RESOURCE_HANDLERS.get(kind, {})
-    if stacks._runs_on_worker_thread(kind):
+    if inert.is_inert(kind):
+        inert.delete(resource)
+    elif stacks._runs_on_worker_thread(kind):
         await run_reentrant(provisioners._delete_resource, kind, *arguments)
     elif "delete" in handler and not handler.get("delete_with_logical_id"):
         await maybe_await(handler["delete"](physical_id, resource["Properties"]))
@@ -107,7 +103,7 @@ async def _handle(resource: Json, handler: Callable[[], Any]) -> None:
 
 
 def _check_update(kind: str, physical_id: str, old: Json, new: Json) -> None:
-    if _replaces_table(kind, old, new) and (name := provisioners._kept_custom_name(kind, old, new)):
+    if _needs_new_resource(kind, old, new) and (name := _kept_name(kind, old, new)):
         raise ValueError(
             "CloudFormation cannot update a stack when a custom-named resource requires "
             f"replacing. Rename {name} and update the stack again."
@@ -130,18 +126,27 @@ def _check_delete(kind: str, physical_id: str) -> None:
 
 
 def replaces(kind: str, old: Json, new: Json) -> bool:
-    return _replaces_table(kind, old, new) or provisioners._replacing_change(kind, old, new)
+    return _needs_new_resource(kind, old, new) or provisioners._replacing_change(kind, old, new)
 
 
-def _replaces_table(kind: str, old: Json, new: Json) -> bool:
-    """Returns whether a change replaces a table.
+def _needs_new_resource(kind: str, old: Json, new: Json) -> bool:
+    """Returns whether a change is a replacement that ministack's handler cannot be left to make.
 
-    ministack would empty the table and keep its name, which no rollback can undo.
+    It would empty a table and keep its name, or move a rule, and no rollback could undo that.
     """
+    if inert.is_inert(kind):
+        return inert.replaces(kind, old, new)
+    if kind == event_rules.RULE:
+        return event_rules.changes_bus(old, new)
     return kind == TABLE and (
         any(old.get(name) != new.get(name) for name in ("KeySchema", "LocalSecondaryIndexes"))
         or provisioners._requires_replacement_dynamodb(old, new)
     )
+
+
+def _kept_name(kind: str, old: Json, new: Json) -> str | None:
+    kept = inert.kept_name if inert.is_inert(kind) else provisioners._kept_custom_name
+    return kept(kind, old, new)
 
 
 def _exists(kind: str, physical_id: str, properties: Json) -> bool | None:
@@ -154,6 +159,8 @@ def _exists(kind: str, physical_id: str, properties: Json) -> bool | None:
 
 def taken_name(kind: str, properties: Json) -> str | None:
     """Returns the name that the properties give, if a resource already has it."""
+    if inert.is_inert(kind):
+        return inert.taken_name(kind, properties)
     key, physical_id = NAME_PROPERTIES.get(kind, ("", str))
     name = properties.get(key)
     return name if name and _exists(kind, physical_id(name), properties) else None
@@ -161,7 +168,7 @@ def taken_name(kind: str, properties: Json) -> str | None:
 
 def _require_free_name(kind: str, old: Json, new: Json) -> None:
     name = taken_name(kind, new)
-    if name and name != old.get(NAME_PROPERTIES[kind][0]):
+    if name and name != taken_name(kind, old):
         raise _handler_error(kind, name, "already exists", "AlreadyExists")
 
 
@@ -191,16 +198,6 @@ def _handler_error(kind: str, identifier: str, what: str, code: str) -> ValueErr
     )
 
 
-def _create_inert(kind: str, logical_id: str, properties: Json, stack: str) -> tuple[str, Json]:
-    name = properties.get(INERT_TYPES[kind]) or provisioners._physical_name(stack, logical_id)
-    return name, {"Arn": _arn(kind.split("::")[1].lower(), name)}
-
-
-INERT_HANDLERS = {
-    kind: {"create": partial(_create_inert, kind), "delete": lambda *resource: None}
-    for kind in INERT_TYPES
-}
-
 # A function that reads a resource's live properties, and the names of those that it reads.
 DriftReader = tuple[Callable[[str, Json], Json | None], set[str]]
 
@@ -216,6 +213,10 @@ def extend_reader(
         return None if found is None else found | more(physical_id, properties)
 
     return read_more, known | names
+
+
+def wrap_reader(ours: Callable[..., Json | None], original: DriftReader) -> DriftReader:
+    return partial(ours, original[0]), original[1]
 
 
 def function_layers(name: str, properties: Json) -> Json:

@@ -8,6 +8,7 @@ from typing import Any
 from ministack.services.cloudformation import engine
 
 from tenantry.emulator.server import Json
+from tenantry.emulator.server.stacks.placeholders import Attributes
 from tenantry.emulator.server.stacks.protocol import as_text
 
 NESTED = "AWS::CloudFormation::Stack"
@@ -18,6 +19,11 @@ class _StrictResources(ChainMap[str, Any]):
 
     def __contains__(self, name: object) -> bool:
         return True
+
+    def __getitem__(self, name: str) -> Json:
+        resource: Json = super().__getitem__(name)
+        is_deployed = "ResourceType" in resource  # a change set has its own attributes
+        return resource | {"Attributes": Attributes(resource)} if is_deployed else resource
 
     def __missing__(self, name: str) -> Json:
         raise ValueError(

@@ -1,0 +1,1 @@
+"""Lambda's metrics, and the alarms that are evaluated on metrics."""
