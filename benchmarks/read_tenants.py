@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Time reading and checking the reference monorepo's tenant files, at two sizes."""
+"""Time reading, checking and editing the reference monorepo's tenant files."""
 
 import argparse
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -29,11 +30,14 @@ def measure_commands(tenants: int, runs: int) -> None:
     """Whole commands, with Python's start and the 20 services."""
     with tempfile.TemporaryDirectory() as folder:
         make_fleet(Path(folder), tenants=tenants)
-        for command in ("validate", "tenant list", "tenant list --json"):
+        days = itertools.count(1)  # so that every run changes every selected file
+        edits = (f"tenant set RetentionDays={{days}} --share {share}" for share in ("10%", "100%"))
+        for command in ("validate", "tenant list", "tenant list --json", *edits):
             timings = []
             for _ in range(runs):
                 started = time.perf_counter()
-                line = [sys.executable, "-m", "tenantry", *command.split()]
+                arguments = command.format(days=next(days)).split()
+                line = [sys.executable, "-m", "tenantry", *arguments]
                 subprocess.run(line, cwd=folder, check=True, capture_output=True)
                 timings.append(time.perf_counter() - started)
             print(f"{tenants:,} tenants: {min(timings):.2f} s for `tenantry {command}`")

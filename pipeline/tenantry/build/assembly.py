@@ -49,8 +49,12 @@ def assemble(
     cache: Cache,
     findings: Findings,
     progress: Progress,
+    packs_code: bool = True,
 ) -> Assembled:
-    """Prepares, expands and lints the templates, packs the code, and checks the result."""
+    """Prepares, expands and lints the templates, packs the code, and checks the result.
+
+    Without the code, only the result's constraints are of use.
+    """
     root = TemplateNode(root_template(fleet, sources))
     preparer = TemplatePreparer(fleet.names, ZipSpecFactory(folder, cache, findings), findings)
     for service in sources.services:
@@ -62,7 +66,8 @@ def assemble(
     settings = LintSettings(folder, findings)
     jobs = [_job(fleet, node, settings) for node in (root, *nodes)]
     with ExpansionPool(cache, jobs) as expansions:
-        packages = Packer(folder, cache).pack_all(preparer.zips.values(), findings, progress)
+        specs = list(preparer.zips.values()) if packs_code else []
+        packages = Packer(folder, cache).pack_all(specs, findings, progress)
         root_expansion, *node_expansions = expansions.results(progress)
 
     keys = {key: packages[spec].key for key, spec in preparer.zips.items() if spec in packages}

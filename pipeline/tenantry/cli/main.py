@@ -56,7 +56,7 @@ SECTIONS = {
         "drift": Entry("drift", "Find or revert what was changed by hand."),
     },
     "For whoever onboards tenants": {
-        "tenant": Entry("tenant", "List, show, add, import and retire tenants."),
+        "tenant": Entry("tenant", "List, add, edit, hold and retire tenants."),
         "adopt": Entry("adopt", "Take over the stacks that tenants already run."),
     },
     "For whoever sets Tenantry up": {

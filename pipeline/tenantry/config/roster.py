@@ -56,12 +56,16 @@ def read_roster(
     acknowledgements = read_acknowledgements(root, fleet_file, findings)
     if fleet is None:
         return None
-    texts = [
+    texts = read_tenant_texts(root, fleet, findings)
+    return Roster(fleet, tuple(parse(fleet, texts, findings)), acknowledgements)
+
+
+def read_tenant_texts(root: Path, fleet: Fleet, findings: Findings) -> list[TenantText]:
+    return [
         TenantText(name, file, text)
         for name, file in sorted(tenant_files(root, fleet, findings).items())
         if (text := read_text(f"{root}/{file}", file, findings, SETTINGS.max_bytes)) is not None
     ]
-    return Roster(fleet, tuple(parse(fleet, texts, findings)), acknowledgements)
 
 
 def check_identities(tenants: Iterable[Tenant], findings: Findings) -> None:

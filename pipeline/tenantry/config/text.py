@@ -1,13 +1,12 @@
-"""Reads and rewrites users' text files, in the encodings that editors and shells save."""
+"""Reads users' text files, in the encodings that editors and shells save."""
 
 import json
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 from tenantry.config.links import link_target, refuse_former_link, warn_of_link
-from tenantry.errors import Findings, Location, TenantryError
+from tenantry.errors import Findings, Location
 
 MAX_BYTES = 4 * 1024 * 1024
 
@@ -19,13 +18,6 @@ def decode(data: bytes) -> str:
 
 def _plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encode_like(saved: bytes, text: str) -> bytes:
-    codec = json.detect_encoding(saved)
-    old = saved.decode(codec)
-    newline = "\r\n" if "\r\n" in old else "\r" if "\r" in old else "\n"
-    return text.replace("\n", newline).encode(codec)
 
 
 def read_text(
@@ -71,21 +63,6 @@ def _read_bytes(path: Path | str, size: int) -> bytes:
         return data
     finally:
         os.close(file)
-
-
-def replace_text(path: Path, text: str) -> None:
-    """Replaces a file's text atomically, and keeps its encoding, line ends and permissions."""
-    path = path.resolve()
-    try:
-        data = _encode_like(path.read_bytes(), text)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-            draft = Path(folder, "draft")
-            draft.write_bytes(data)
-            draft.chmod(path.stat().st_mode)
-            draft.replace(path)
-    except OSError as error:
-        message = f"{path} cannot be written: {error.strerror}."
-        raise TenantryError(message, "Check the permissions of its folder.") from error
 
 
 def relative_name(root: Path, path: Path) -> str:

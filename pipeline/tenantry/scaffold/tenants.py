@@ -9,7 +9,7 @@ from pathlib import Path
 from tenantry.build.sources.constraints import check_constraints
 from tenantry.build.sources.monorepo import read_sources
 from tenantry.config.document import Node
-from tenantry.config.edits import scalar
+from tenantry.config.rewrite import scalar
 from tenantry.config.roster import MAX_NAME, check_identities
 from tenantry.config.shapes import FileReader, quoted
 from tenantry.config.tenant import read_tenant

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tenantry.aws.access_set import AccessSet
 from tenantry.aws.organization import accounts_under
-from tenantry.config.edits import add_entries, set_key
+from tenantry.config.edits import edit_file, set_key
 from tenantry.errors import TenantryError, UsageError
 from tenantry.installation.access import access_template, has_adoption_rights
 from tenantry.model.adoption import Source
@@ -21,6 +21,7 @@ from tenantry.model.tenants import check_names, find_tenants
 from tenantry.plan.adoption.planner import AdoptionRequest, draft_adoption
 from tenantry.plan.adoption.values import AskSecret
 from tenantry.plan.diagnostics import Diagnostics
+from tenantry.scaffold.tenant_edits import ValuesEdit
 from tenantry.scaffold.tenants import write_tenants
 from tenantry.state.lock import Lock
 from tenantry.state.store import find_plan
@@ -199,4 +200,4 @@ def _write_files(checkout: Checkout, planned: PlannedAdoption) -> None:
             if old.adopt is None:
                 set_key(path, "adopt", True)
             if values := {k: v for k, v in tenant.overrides.items() if k not in old.overrides}:
-                add_entries(path, "parameters", values)
+                edit_file(path, ValuesEdit(values).apply)
