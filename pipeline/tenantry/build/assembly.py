@@ -1,19 +1,19 @@
-"""Runs the stages that turn services and shared layers into a release."""
+"""Runs the stages that turn services and shared layers into a build."""
 
-import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from tenantry.build.binding import Build, DerivedDigests
 from tenantry.build.cache import Cache
 from tenantry.build.checks.functions import check_code
 from tenantry.build.checks.limits import check_limits
 from tenantry.build.checks.portability import check_names, check_regions_and_schedules
+from tenantry.build.code.origins import origin_of
 from tenantry.build.code.packer import Packer
 from tenantry.build.code.specs import ZipSpecFactory
 from tenantry.build.expansion import ExpansionJob, ExpansionPool
+from tenantry.build.identity import build_digest, describe_templates
 from tenantry.build.layers import SharedLayers
 from tenantry.build.lint_settings import LintSettings
 from tenantry.build.moves import moved_entries
@@ -30,14 +30,12 @@ from tenantry.model.settings import Fleet
 from tenantry.progress import Progress
 from tenantry.template.intrinsics import is_known
 
-_ZIP_KEY = re.compile(r"code/[0-9a-f]{64}\.zip")
-
 
 @dataclass(frozen=True)
 class Assembled:
-    """A release that may be shipped only if the build found no error."""
+    """A build that may be shipped only if no error was found."""
 
-    release: Release
+    build: Build
     files: Mapping[str, bytes]  # the assets that are not zips
     constraints: list[ValueConstraint]
 
@@ -61,6 +59,7 @@ def assemble(
         preparer.add(root, service.logical_id, service, service.stack)
     layers = SharedLayers(root, sources, preparer)
     layers.attach_all()
+    described = describe_templates(fleet.names, root)
 
     nodes = list(root.descendants())
     settings = LintSettings(folder, findings)
@@ -70,14 +69,14 @@ def assemble(
         packages = Packer(folder, cache).pack_all(specs, findings, progress)
         root_expansion, *node_expansions = expansions.results(progress)
 
-    keys = {key: packages[spec].key for key, spec in preparer.zips.items() if spec in packages}
-    root.body = _with_zip_keys(root_expansion.template or root.body, keys)
+    root.body = root_expansion.template or root.body
     for node, expansion in zip(nodes, node_expansions, strict=True):
-        node.body = _with_zip_keys(expansion.template or node.body, keys)
+        node.body = expansion.template or node.body
         for problem in expansion.problems:
             node.report(problem, findings)
-    constraints = [*sources.constraints(), *mark_versions(fleet, root, findings)]
-    mark_deployments(root, findings)
+    derived = DerivedDigests()
+    constraints = [*sources.constraints(), *mark_versions(fleet, root, derived, findings)]
+    mark_deployments(root, derived, findings)
 
     lengths = {kind: each for e in node_expansions for kind, each in e.max_lengths.items()}
     check_code(nodes, preparer.code, layers.attached, packages, cache, findings)
@@ -93,17 +92,23 @@ def assemble(
             findings.error(Location(fleet.file), message, problem.fix)
 
     templates: dict[str, Template] = {}
-    release = Release(
+    draft = Release(
         root=_store_templates(fleet.names, root, templates),
-        templates=dict(sorted(templates.items())),
-        assets=tuple(sorted({*keys.values(), *preparer.files})),
+        templates=templates,
+        assets=tuple(sorted(preparer.files)),
         parameters=dict(fleet.parameters),
         services=tuple(map(_released_service, root.children.values())),
         layers=dict(sorted(layers.released.items())),
         tags=dict(fleet.tags),
         moved=moved,
     )
-    return Assembled(release.sealed(), preparer.files, constraints)
+    specs = {key: spec for key, spec in preparer.zips.items() if spec in packages}
+    zips = {key: packages[spec].key for key, spec in specs.items()}
+    origins = {spec: origin_of(folder, spec) for spec in packages}
+    unpinned = {key: origin for key, spec in specs.items() if (origin := origins[spec])}
+    digest = build_digest(described, zips | unpinned)
+    build = Build(digest, draft, derived.inputs, zips, tuple(unpinned))
+    return Assembled(build, preparer.files, constraints)
 
 
 def _job(fleet: Fleet, node: TemplateNode, settings: LintSettings) -> ExpansionJob:
@@ -116,13 +121,6 @@ def _job(fleet: Fleet, node: TemplateNode, settings: LintSettings) -> ExpansionJ
     stack = node.stack
     fixed = {name: value for name, value in stack.scope.values.items() if is_known(value)}
     return ExpansionJob(node.body, stack.is_sam, fixed, regions, settings.of(stack.path))
-
-
-def _with_zip_keys(template: Template, keys: Mapping[str, str]) -> Any:
-    """Returns the template with each zip's real key in place of its placeholder."""
-    return json.loads(
-        _ZIP_KEY.sub(lambda found: keys.get(found[0], found[0]), json.dumps(template))
-    )
 
 
 def _store_templates(names: Names, node: TemplateNode, templates: dict[str, Template]) -> str:

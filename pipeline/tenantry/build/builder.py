@@ -29,6 +29,7 @@ class BuildSummary:
     release: str  # the digest
     template: str  # the path of the root template
     folder: str
+    build: str  # the digest that is the same for every fleet
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,13 @@ class _Build:
         drop_link_warnings(fleet, findings)
         findings.raise_errors()
 
-        release = replace(assembled.release, warnings=tuple(sorted(set(findings.warnings))))
-        bundle = write_bundle(self.cache, release, assembled.files)
-        folder = bundle.folder
-        summary = BuildSummary(release.digest, str(folder / release.root), str(folder))
+        build = assembled.build
+        draft = replace(build.draft, warnings=tuple(sorted(set(findings.warnings))))
+        bundle = write_bundle(self.cache, replace(build, draft=draft), assembled.files)
+        release, folder = bundle.release, bundle.folder
+        summary = BuildSummary(
+            release.digest, str(folder / release.root), str(folder), build.digest
+        )
         if self.times:
             record = {
                 "summary": asdict(summary),

@@ -4,19 +4,21 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from pathlib import Path
 
+from tenantry.build.binding import Build, bind
 from tenantry.build.cache import Cache, write_atomically
 from tenantry.errors import TenantryError
-from tenantry.model.formats import FORMAT
+from tenantry.model.formats import FORMAT, loads
 from tenantry.model.release import Release, is_intact, load_release, template_bytes
 
-MANIFEST = "release.json"
+MANIFEST, BUILD = "release.json", "build.json"
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """A release on disk: the manifest, and each asset under its key."""
+    """A release on disk: the manifest, the build that it was bound from, and each asset."""
 
     release: Release
     folder: Path
@@ -24,6 +26,12 @@ class Bundle:
     @staticmethod
     def open(folder: Path) -> "Bundle":
         return Bundle(load_release((folder / MANIFEST).read_bytes()), folder)
+
+    @cached_property
+    def build(self) -> Build | None:
+        """None if the release comes without one, as from an earlier version of Tenantry."""
+        content = self.folder and _content(self.folder / BUILD)
+        return loads(Build, content) if content else None
 
     def asset(self, key: str) -> bytes:
         content = (self.folder / key).read_bytes()
@@ -34,8 +42,12 @@ class Bundle:
         return content
 
 
-def write_bundle(cache: Cache, release: Release, files: Mapping[str, bytes]) -> Bundle:
-    """Writes or repairs the release's folder. Assets that `files` lacks are zips in the cache."""
+def write_bundle(cache: Cache, build: Build, files: Mapping[str, bytes]) -> Bundle:
+    """Binds the build to its own zips, and writes or repairs the release's folder.
+
+    Assets that `files` lacks are zips in the cache.
+    """
+    release = bind(build, build.zips)
     folder = cache.releases / release.digest
     cache.has_grown |= not folder.exists()
     for key, template in release.templates.items():
@@ -48,6 +60,8 @@ def write_bundle(cache: Cache, release: Release, files: Mapping[str, bytes]) -> 
             write_atomically(folder / key, source.read_bytes(), same_as=source)
     text = json.dumps(manifest(release), default=asdict, sort_keys=True, separators=(",", ":"))
     _ensure(folder / MANIFEST, text.encode())
+    unbound = {"format": FORMAT, **vars(build), "draft": manifest(build.draft)}
+    _ensure(folder / BUILD, json.dumps(unbound, default=asdict).encode())
     folder.touch()
     return Bundle(release, folder)
 

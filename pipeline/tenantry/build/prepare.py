@@ -1,6 +1,6 @@
 """Prepares each template for SAM by replacing local paths with S3 addresses.
 
-A zip's key is a placeholder until the end of the build. So the prepared template, and its cached
+A zip's key is a placeholder until the build is bound. So the prepared template, and its cached
 expansion and lint, stay the same when only code changes.
 """
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tenantry.build.binding import DerivedDigests
 from tenantry.build.root import fleet_value
 from tenantry.build.sources.constraints import ValueConstraint
 from tenantry.build.tree import NestedNode, TemplateNode
 from tenantry.errors import Findings
-from tenantry.model import formats
 from tenantry.model.parameters import Parameter
 from tenantry.model.settings import Fleet
 from tenantry.template.artifacts import FUNCTION
@@ -32,7 +32,9 @@ _IGNORED_PROPERTIES = {
 }
 
 
-def mark_versions(fleet: Fleet, root: TemplateNode, findings: Findings) -> list[ValueConstraint]:
+def mark_versions(
+    fleet: Fleet, root: TemplateNode, derived: DerivedDigests, findings: Findings
+) -> list[ValueConstraint]:
     """Makes each aliased function publish a version exactly when it changes.
 
     CloudFormation publishes only when a Version resource is new or replaced, and Lambda refuses to
@@ -48,7 +50,7 @@ def mark_versions(fleet: Fleet, root: TemplateNode, findings: Findings) -> list[
     """
     # Every marker is worked out first, so that none depends on another.
     markers = [
-        _VersionMarker.of(node, version, function)
+        _VersionMarker.of(node, version, function, derived)
         for node in root.descendants()
         for version, function in _aliased_versions(node)
     ]
@@ -86,7 +88,9 @@ class _VersionMarker:
     at_edge: bool
 
     @staticmethod
-    def of(node: NestedNode, version: str, function: str) -> "_VersionMarker":
+    def of(
+        node: NestedNode, version: str, function: str, derived: DerivedDigests
+    ) -> "_VersionMarker":
         properties = mapping(node.resources, function, "Properties")
         settings = {key: value for key, value in properties.items() if key not in UNVERSIONED}
         is_packed = any(artifact.resource == function for artifact in node.stack.artifacts)
@@ -99,8 +103,8 @@ class _VersionMarker:
         else:
             publishing = mapping(node.resources, version, "Properties")
             inputs.follow(node, [version, settings, publishing.get("Description")])
-        digest = formats.digest(inputs.found, 16)
-        whole = formats.digest([digest, code], 10)
+        digest = derived.digest(inputs.found, 16)
+        whole = derived.digest([digest, code], 10)
         return _VersionMarker(
             node, version, function, digest, whole, tuple(sorted(inputs.parameters)), at_edge
         )
@@ -173,7 +177,7 @@ def _with_value(container: Any, keys: list[str], value: Any) -> Any:
     return entries | {keys[0]: _with_value(entries.get(keys[0]), keys[1:], value)}
 
 
-def mark_deployments(root: TemplateNode, findings: Findings) -> None:
+def mark_deployments(root: TemplateNode, derived: DerivedDigests, findings: Findings) -> None:
     """Deploys a REST API again when a value that its definition uses changes.
 
     A stage serves the definition as it was when its Deployment was made. SAM names that resource
@@ -183,10 +187,12 @@ def mark_deployments(root: TemplateNode, findings: Findings) -> None:
         for name, resource in list(node.resources.items()):
             is_generated = name not in node.stack.resources
             if is_generated and resource["Type"] == "AWS::ApiGateway::Deployment":
-                _mark_deployment(node, name, findings)
+                _mark_deployment(node, name, derived, findings)
 
 
-def _mark_deployment(node: NestedNode, deployment: str, findings: Findings) -> None:
+def _mark_deployment(
+    node: NestedNode, deployment: str, derived: DerivedDigests, findings: Findings
+) -> None:
     api = str(dig(node.resources, deployment, "Properties", "RestApiId", "Ref"))
     inputs = _Inputs(without=(node,))
     inputs.follow(node, mapping(node.resources, api, "Properties", "Body"))
@@ -198,7 +204,7 @@ def _mark_deployment(node: NestedNode, deployment: str, findings: Findings) -> N
             "Pass it in a stage variable or to the function, if tenants will change it.",
         )
     if len(inputs.found) > 1:
-        digest = formats.digest([deployment, inputs.found[1:]], _SAM_DIGEST_LENGTH)
+        digest = derived.digest([deployment, inputs.found[1:]], _SAM_DIGEST_LENGTH)
         node.rename(deployment, deployment[:-_SAM_DIGEST_LENGTH] + digest)
 
 

@@ -19,4 +19,5 @@ def build(ctx: typer.Context, as_json: Json = False) -> None:
     given, findings = invocation(ctx), Findings()
     built = build_release(given.root, given.fleet_file, findings, PROGRESS).summary
     note_warnings(PROGRESS, findings.warnings)
-    show(as_json, asdict(built), f"Built release {built.release}\n  template: {built.template}")
+    text = f"Built release {built.release}\n  template: {built.template}\n  build: {built.build}"
+    show(as_json, asdict(built), text)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tenantry.aws.pipeline import Pipeline
 from tenantry.aws.session import Aws
-from tenantry.build.bundles import MANIFEST, Bundle
+from tenantry.build.bundles import BUILD, MANIFEST, Bundle
 from tenantry.config import acknowledgements
 from tenantry.errors import BadInput, Location, Problem, UsageError
 from tenantry.git import commit_of_revision, recent_commits
@@ -31,7 +31,7 @@ def write_handoff(root: Path, roster: Roster, bundle: Bundle, out: Path) -> None
     fleet = _as_installed(roster.fleet)
     template = synthesize(root, fleet)
     _empty(out)
-    _copy(bundle.folder, [MANIFEST, *bundle.release.assets], out / "release")
+    _copy(bundle.folder, [MANIFEST, BUILD, *bundle.release.assets], out / "release")
     settings = [fleet.file, *(tenant.where.file for tenant in roster.tenants)]
     if roster.acknowledgements:
         settings.append(str(Path(fleet.file).with_name(acknowledgements.FILE_NAME)))

@@ -1,5 +1,6 @@
 """Reads a service's template and those that it nests, with the values that each receives."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -45,6 +46,7 @@ class SourceStack:
     artifacts: tuple[Artifact, ...] = ()
     children: Mapping[str, "SourceStack"] = field(default_factory=dict)  # by logical id
     short_name: str | None = None  # what stands for AWS::StackName, if the template uses that
+    written: str = ""  # the template as JSON, before anything of the fleet is put in
 
     @property
     def resources(self) -> dict[str, Any]:
@@ -120,6 +122,7 @@ class ServiceStackReader:
         errors = len(self.findings.errors)
         transforms = take_transforms(self.root, path, template, self.findings)
         bundle_inline_definitions(self.root, template, self.findings)
+        written = json.dumps(template.body)
         short_name = short_stack_name(self.fleet, name)
         is_shortened = shorten_stack_name(template, short_name, self.findings)
         scope = Scope(name, parameter_values(template, given), mapping(template.body, "Mappings"))
@@ -135,7 +138,9 @@ class ServiceStackReader:
         if len(self.findings.errors) > errors:
             return None
         used_name = short_name if is_shortened else None
-        stack = SourceStack(path, template, SAM in transforms, scope, short_name=used_name)
+        stack = SourceStack(
+            path, template, SAM in transforms, scope, short_name=used_name, written=written
+        )
         for resource, entry in stack.resources.items():
             if entry["Type"].startswith("AWS::Serverless::") and not stack.is_sam:
                 where = template.at("Resources", resource, "Type")
