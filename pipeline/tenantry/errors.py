@@ -22,11 +22,27 @@ class Location:
         return f"{self.file}:{self.line}"
 
 
+@dataclass(frozen=True)
+class ConstructLocation(Location):
+    """A place in a CDK app, whose templates have no lines that a user could edit."""
+
+    construct: str = ""  # its path, such as Orders/Table/Resource
+
+    def __str__(self) -> str:
+        return f"{self.construct} in {self.file}"
+
+
 @dataclass(frozen=True, order=True)
 class Problem:
     where: Location
     message: str
     fix: str
+
+    def __post_init__(self) -> None:
+        # Problems are stored and printed with a file and a line, so a construct joins the message.
+        if isinstance(where := self.where, ConstructLocation):
+            object.__setattr__(self, "message", f"At {where.construct}: {self.message}")
+            object.__setattr__(self, "where", Location(where.file, where.line))
 
     def __str__(self) -> str:
         return f"{self.where}: {self.message}\n  fix: {self.fix}"

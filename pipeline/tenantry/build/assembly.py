@@ -8,7 +8,11 @@ from tenantry.build.binding import Build, DerivedDigests
 from tenantry.build.cache import Cache
 from tenantry.build.checks.functions import check_code
 from tenantry.build.checks.limits import check_limits
-from tenantry.build.checks.portability import check_names, check_regions_and_schedules
+from tenantry.build.checks.portability import (
+    check_cdk_bootstrap,
+    check_names,
+    check_regions_and_schedules,
+)
 from tenantry.build.code.origins import origin_of
 from tenantry.build.code.packer import Packer
 from tenantry.build.code.specs import ZipSpecFactory
@@ -29,6 +33,9 @@ from tenantry.model.release import Release, ReleasedService, Template, template_
 from tenantry.model.settings import Fleet
 from tenantry.progress import Progress
 from tenantry.template.intrinsics import is_known
+
+# cfn-lint's warnings of what CDK writes by itself, such as a DependsOn beside a reference.
+_CDK_HABITS = ("W1020", "W3005", "W8001", "W8003")
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,7 @@ def assemble(
     check_code(nodes, preparer.code, layers.attached, packages, cache, findings)
     constraints += check_names(fleet, nodes, lengths, findings)
     check_regions_and_schedules(fleet, nodes, findings)
+    check_cdk_bootstrap(nodes, findings)
     check_limits(fleet, root, findings)
     # After another error, a service or a resource may be missing.
     moved = () if findings.errors else moved_entries(root, findings)
@@ -120,7 +128,10 @@ def _job(fleet: Fleet, node: TemplateNode, settings: LintSettings) -> ExpansionJ
         return ExpansionJob(node.body, False, {}, regions, {"ignore_checks": ignored})
     stack = node.stack
     fixed = {name: value for name, value in stack.scope.values.items() if is_known(value)}
-    return ExpansionJob(node.body, stack.is_sam, fixed, regions, settings.of(stack.path))
+    lint = settings.of(stack.path)
+    if stack.is_synthesized and lint is not None:
+        lint = lint | {"ignore_checks": [*lint.get("ignore_checks", []), *_CDK_HABITS]}
+    return ExpansionJob(node.body, stack.is_sam, fixed, regions, lint)
 
 
 def _store_templates(names: Names, node: TemplateNode, templates: dict[str, Template]) -> str:

@@ -103,7 +103,7 @@ class _Build:
 
         root, findings = self.root, self.findings
         fleet = read_fleet(root, self.fleet_file, findings)
-        sources = read_sources(root, fleet, findings)
+        sources = read_sources(root, fleet, findings, self.cache.folder)
         if fleet is None:
             self._read_roster((), findings)  # for the errors of the files beside the fleet file
             raise BadInput(findings.errors)

@@ -6,7 +6,7 @@ expansion and lint, stay the same when only code changes.
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tenantry.build.code.specs import ZipSpec, ZipSpecFactory
@@ -15,7 +15,7 @@ from tenantry.build.tree import NestedNode, TemplateNode
 from tenantry.config.paths import is_local
 from tenantry.errors import Findings
 from tenantry.model.names import Names
-from tenantry.model.release import object_key
+from tenantry.model.release import ASSETS, object_key
 from tenantry.template.artifacts import Artifact, Content, PathProperty, path_properties
 from tenantry.template.intrinsics import dig, mapping
 from tenantry.template.nesting import SourceStack
@@ -63,6 +63,10 @@ class TemplatePreparer:
                 dig(node.body, *key_path[:-1])[key_path[-1]] = self._s3_address(
                     node, prop, artifacts.get(key_path)
                 )
+        for asset in stack.artifacts:
+            if asset.cdk_key:
+                holder, last = dig(node.body, *asset.key_path[:-1]), asset.key_path[-1]
+                holder[last] = holder[last].replace(asset.cdk_key, self._key(node, asset))
         convert_layers_and_applications(node.body)
         _remove_unwanted(node, self.findings)
         for name, child in stack.children.items():
@@ -76,17 +80,19 @@ class TemplatePreparer:
     def _s3_address(self, node: NestedNode, prop: PathProperty, artifact: Artifact | None) -> Any:
         if prop.content is Content.TEMPLATE:
             return template_url(self.names, _TEMPLATE_PLACEHOLDER)
-        if artifact is None:  # already refused; the rest of the template can still be checked
-            key = _placeholder_key("code", "", ".zip")
-        elif prop.content is Content.FILE:
-            key = self._file_key(node, artifact)
-        else:
-            spec = self.specs.of(node.service, node.stack, artifact)
-            key = self.zip_key(f"{node.stack.scope.stack}.{artifact.resource}", spec)
+        # A missing one is already refused, and the rest of the template can still be checked.
+        key = self._key(node, artifact) if artifact else _placeholder_key("code", "", ".zip")
         bucket = self.names.release_bucket(REGION_PLACEHOLDER)
         if prop.fields is None:
             return f"s3://{bucket}/{key}"
         return dict(zip(prop.fields, (bucket, key), strict=True))
+
+    def _key(self, node: NestedNode, artifact: Artifact) -> str:
+        if artifact.prop.content in (Content.FILE, Content.ASSET):
+            return self._file_key(node, artifact)
+        spec = self.specs.of(node.service, node.stack, artifact)
+        spec = replace(spec, without=spec.without | artifact.excluded)
+        return self.zip_key(f"{node.stack.scope.stack}.{artifact.resource}", spec)
 
     def _file_key(self, node: NestedNode, artifact: Artifact) -> str:
         """Returns the file's real key: SAM redeploys an API only when that key changes."""
@@ -103,10 +109,13 @@ class TemplatePreparer:
                 where, f"{artifact.path.name} {fault}.", "Name a smaller file that you can read."
             )
         suffix = artifact.path.suffix
-        is_api = node.resources[artifact.resource]["Type"] in API_DEFINITIONS
+        is_api = (
+            not artifact.cdk_key and node.resources[artifact.resource]["Type"] in API_DEFINITIONS
+        )
         if is_api and (bundled := bundled_file(self.specs.root, artifact.path, self.findings)):
             content, suffix = bundled, ".json"
-        key = object_key("files", content, suffix if _SUFFIX.fullmatch(suffix) else ".bin")
+        folder = ASSETS if artifact.prop.content is Content.ASSET else "files"
+        key = object_key(folder, content, suffix if _SUFFIX.fullmatch(suffix) else ".bin")
         self.files[key] = content
         return key
 

@@ -13,7 +13,7 @@ from tenantry.build.tree import NestedNode, TemplateNode
 from tenantry.errors import Findings
 from tenantry.model.parameters import Parameter
 from tenantry.model.settings import Fleet
-from tenantry.template.artifacts import FUNCTION
+from tenantry.template.artifacts import FUNCTION, Content
 from tenantry.template.intrinsics import Unknown, call, dig, mapping, references, walk
 
 MARKER_VARIABLE = "TENANTRY_LAYERS"
@@ -62,7 +62,10 @@ def mark_versions(
 
 
 def _aliased_versions(node: NestedNode) -> Iterator[tuple[str, str]]:
-    """Yields each version that an alias points at, with its function, if it has no other."""
+    """Yields each version that an alias points at, with its function, if it has no other.
+
+    CDK's `currentVersion` must follow its function too, whatever uses it.
+    """
     versions, targets = {}, set()
     for name, resource in node.resources.items():
         if resource["Type"] == "AWS::Lambda::Alias":
@@ -73,6 +76,8 @@ def _aliased_versions(node: NestedNode) -> Iterator[tuple[str, str]]:
             for function, _ in references(dig(resource, "Properties", "FunctionName")):
                 if dig(node.resources, function, "Type") == FUNCTION:
                     versions[name] = function
+    if node.stack.is_synthesized:
+        targets |= {name for name in versions if "CurrentVersion" in name}
     counts = Counter(versions.values())
     return ((name, f) for name, f in versions.items() if name in targets and counts[f] == 1)
 
@@ -93,7 +98,10 @@ class _VersionMarker:
     ) -> "_VersionMarker":
         properties = mapping(node.resources, function, "Properties")
         settings = {key: value for key, value in properties.items() if key not in UNVERSIONED}
-        is_packed = any(artifact.resource == function for artifact in node.stack.artifacts)
+        is_packed = any(
+            artifact.resource == function and artifact.prop.content is Content.FUNCTION
+            for artifact in node.stack.artifacts
+        )
         code = settings.pop("Code", None) if is_packed else None
         roles = [node.resources.get(name) for name, _ in references(settings.get("Role"))]
         at_edge = "edgelambda.amazonaws.com" in json.dumps(roles)

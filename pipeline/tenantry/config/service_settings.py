@@ -102,6 +102,9 @@ SERVICE = Record(
             MapOf(LOGICAL_ID, NON_EMPTY),
             "The command that builds a function or layer, by its logical id.",
         ),
+        "cdk_stacks": Key(
+            ListOf(NON_EMPTY), "The stacks of its CDK app to deploy, as in Prod/*. Default: all."
+        ),
     }
 )
 

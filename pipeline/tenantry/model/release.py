@@ -99,6 +99,9 @@ def template_key(template: Template) -> str:
     return object_key("templates", template_bytes(template), ".json")
 
 
+ASSETS = "assets"  # the folder of the files that any role in a tenant may read
+
+
 def object_key(folder: str, content: bytes, suffix: str) -> str:
     return f"{folder}/{hashlib.sha256(content).hexdigest()}{suffix}"
 

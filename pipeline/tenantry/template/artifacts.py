@@ -22,6 +22,7 @@ class Content(Enum):
     LAYER = auto()
     ARCHIVE = auto()  # zipped as it is
     FILE = auto()
+    ASSET = auto()  # a file of a CDK app's, which one of the app's own roles reads in the tenant
     TEMPLATE = auto()
 
 
@@ -39,6 +40,8 @@ class Artifact:
     key_path: KeyPath
     prop: PathProperty
     path: Path
+    cdk_key: str | None = None  # of a CDK asset: the text at `key_path` that its key replaces
+    excluded: frozenset[Path] = frozenset()  # the files that a CDK asset leaves out
 
     @property
     def resource(self) -> str:

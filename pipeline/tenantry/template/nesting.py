@@ -1,7 +1,8 @@
 """Reads a service's template and those that it nests, with the values that each receives."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +39,14 @@ class Function:
 
 
 @dataclass(frozen=True)
+class SynthesizedTemplate:
+    """A template that a CDK app made, which is in no file."""
+
+    document: Document
+    artifacts: tuple[Artifact, ...]
+
+
+@dataclass(frozen=True)
 class SourceStack:
     path: Path
     template: Document  # with includes and loops written out, and no Transform
@@ -47,6 +56,7 @@ class SourceStack:
     children: Mapping[str, "SourceStack"] = field(default_factory=dict)  # by logical id
     short_name: str | None = None  # what stands for AWS::StackName, if the template uses that
     written: str = ""  # the template as JSON, before anything of the fleet is put in
+    is_synthesized: bool = False
 
     @property
     def resources(self) -> dict[str, Any]:
@@ -110,13 +120,18 @@ class ServiceStackReader:
     fleet: str
     findings: Findings
     custom_builds: Collection[str]  # resources whose build command may create their path
+    synthesized: Mapping[Path, SynthesizedTemplate] = field(default_factory=dict)
     _stacks_read: int = 0
 
     def read(
         self, path: Path, name: str, given: ValueLookup, ancestors: tuple[Path, ...] = ()
     ) -> SourceStack | None:
         self._stacks_read += 1
-        template = read_template(path, relative_name(self.root, path), self.findings)
+        template: Document | None
+        if made := self.synthesized.get(path):
+            template = replace(made.document, body=deepcopy(made.document.body))
+        else:
+            template = read_template(path, relative_name(self.root, path), self.findings)
         if template is None:
             return None
         errors = len(self.findings.errors)
@@ -151,14 +166,14 @@ class ServiceStackReader:
         if not self._check_images(stack):
             return None
         _set_default_code(stack)
-        artifacts = tuple(self._artifacts(stack))
+        artifacts = tuple(self._artifacts(stack, made.artifacts if made else ()))
         children = {
             artifact.resource: child
             for artifact in artifacts
             if artifact.prop.content is Content.TEMPLATE
             and (child := self._child(stack, artifact, (*ancestors, path)))
         }
-        return replace(stack, artifacts=artifacts, children=children)
+        return replace(stack, artifacts=artifacts, children=children, is_synthesized=bool(made))
 
     def _check_patterns(self, stack: SourceStack) -> None:
         """Refuses a pattern that is too slow on its default, which cfn-lint would hang on."""
@@ -187,9 +202,12 @@ class ServiceStackReader:
             )
         return not unbuilt
 
-    def _artifacts(self, stack: SourceStack) -> Iterator[Artifact]:
+    def _artifacts(self, stack: SourceStack, made: Sequence[Artifact]) -> Iterator[Artifact]:
+        yield from made
         paths: dict[str, Path | None] = {}  # many functions share one folder
         for key_path, prop, value in path_properties(stack.template.body):
+            if any(each.key_path == key_path for each in made):
+                continue
             where = stack.template.at(*key_path)
             written = value if isinstance(value, str) else None
             if prop.content is Content.TEMPLATE and not is_local(written):

@@ -1,5 +1,6 @@
 """Finds what works in one stack of one account, and fails in a fleet."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from tenantry.template.intrinsics import (
     readable,
     references,
     sequence,
+    walk,
 )
 from tenantry.template.reader import KeyPath
 
@@ -54,6 +56,23 @@ NAME_PROPERTIES = {
 # These exist once among all accounts.
 GLOBALLY_UNIQUE = ("AWS::S3::Bucket", "AWS::Cognito::UserPoolDomain")
 _SCHEDULES = ("AWS::Events::Rule", "AWS::Scheduler::Schedule")
+_CDK_BOOTSTRAP = re.compile(
+    r"(?P<assets>\bcdk-[\w-]{1,10}-(container-)?assets-(?=\$\{|\d{12}|$))"
+    r"|(?P<version>^/cdk-bootstrap/[\w-]+/version$)"
+)
+_USE_THE_APP = "Put the CDK app itself, with its cdk.json, in the service's folder in its place."
+_CDK_BOOTSTRAP_FAULTS = {
+    "assets": (
+        "This names CDK's asset storage, {}..., which only `cdk deploy` fills, and which tenants "
+        "do not have.",
+        f"This template comes from `cdk synth`. {_USE_THE_APP} Or name the code by a local path.",
+    ),
+    "version": (
+        "This reads {}, which exists only in accounts where `cdk bootstrap` has run.",
+        "Remove the parameter BootstrapVersion and the rule CheckBootstrapVersion. Or delete this "
+        f"template. {_USE_THE_APP}",
+    ),
+}
 _REGION = re.compile(r"^arn:[\w-]+:lambda:([\w-]+):|\.dkr\.ecr\.([\w-]+)\.amazonaws")
 
 
@@ -219,13 +238,29 @@ def check_regions_and_schedules(fleet: Fleet, nodes: list[NestedNode], findings:
             elif resource["Type"] in (FUNCTION, LAYER):
                 _check_external_code(fleet, node, name, findings)
         for artifact in node.stack.artifacts:
-            if node.stack.resources[artifact.resource]["Type"] == "AWS::Glue::Job":
+            if artifact.prop.name == "Command.ScriptLocation":
                 findings.warn(
                     node.locate(*artifact.key_path),
                     "Glue reads this script when the job runs, with a role that may not read "
                     "releases.",
                     "Copy it to a bucket in the tenant's account, and name that.",
                 )
+
+
+def check_cdk_bootstrap(nodes: list[NestedNode], findings: Findings) -> None:
+    """Refuses the output of `cdk synth`, where it needs what `cdk bootstrap` and `deploy` make."""
+    for node in nodes:
+        if not _CDK_BOOTSTRAP.search(json.dumps(node.body)):
+            continue
+        reported = set()
+        for key_path, value in walk(node.body):
+            found = isinstance(value, str) and _CDK_BOOTSTRAP.search(value)
+            if found and "Metadata" not in key_path and found.lastgroup not in reported:
+                reported.add(found.lastgroup)
+                message, fix = _CDK_BOOTSTRAP_FAULTS[str(found.lastgroup)]
+                if node.stack.is_synthesized:
+                    fix = "Use an Asset construct for each file, and name nothing of CDK's own."
+                findings.error(node.locate(*key_path), message.format(found[0]), fix)
 
 
 def _check_schedule(node: NestedNode, name: str, findings: Findings) -> None:

@@ -57,6 +57,19 @@ def install(
     prefix: str,
 ) -> bytes:
     """Returns a zip of the dependencies. `local` holds the files of each path dependency."""
+    with tempfile.TemporaryDirectory(prefix="tenantry-") as site:
+        install_into(Path(site), root, requirements, local, target)
+        return write_zip(_entries(Path(site), prefix))
+
+
+def install_into(
+    site: Path,
+    root: Path,
+    requirements: Requirements,
+    local: Mapping[Path, Files],
+    target: LambdaTarget | None = None,
+) -> None:
+    """Installs the dependencies in a folder, for Lambda or else for this machine."""
     with tempfile.TemporaryDirectory(prefix="tenantry-") as name:
         scratch = Path(name)
         lines = [
@@ -72,16 +85,13 @@ def install(
         (scratch / "limits.txt").write_text(
             "\n".join(c.text for c in requirements.constraints), "utf-8"
         )
-        failure = _uv(
-            root,
-            *("pip", "install", "--target", scratch / "site", "--only-binary", ":all:"),
-            *("--python-version", target.runtime.removeprefix("python")),
-            *("--python-platform", target.platform),
-            *("-r", scratch / "wanted.txt", "-c", scratch / "limits.txt"),
-        )
-        if failure:
-            raise _install_error(requirements, target, failure.replace(f"{scratch}{os.sep}", ""))
-        return write_zip(_entries(scratch / "site", prefix))
+        options: list[str | Path] = ["-r", scratch / "wanted.txt", "-c", scratch / "limits.txt"]
+        if target:
+            options += ["--only-binary", ":all:", "--python-platform", target.platform]
+            options += ["--python-version", target.runtime.removeprefix("python")]
+        if failure := _uv(root, "pip", "install", "--target", site, *options):
+            output = failure.replace(f"{scratch}{os.sep}", "")
+            raise _install_error(requirements, str(target or "this machine"), output)
 
 
 def uv_settings(root: Path) -> list[str]:
@@ -140,7 +150,7 @@ def _uv(root: Path, *arguments: str | Path) -> str:
     return output
 
 
-def _install_error(requirements: Requirements, target: LambdaTarget, output: str) -> BadInput:
+def _install_error(requirements: Requirements, target: str, output: str) -> BadInput:
     words = [canonical_name(word) for word in re.findall(r"[A-Za-z0-9][\w.-]*", output)]
     named = (each.where for each in requirements.dependencies if each.name in words)
     where = next(named, requirements.where)

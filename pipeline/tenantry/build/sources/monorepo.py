@@ -49,10 +49,13 @@ def read_monorepo(root: Path, fleet_file: Path, findings: Findings) -> Monorepo 
     return Monorepo(roster, sources.services, sources.layers)
 
 
-def read_sources(root: Path, fleet: Fleet | None, findings: Findings) -> Sources:
+def read_sources(
+    root: Path, fleet: Fleet | None, findings: Findings, cache_folder: Path | None = None
+) -> Sources:
+    """Reads the services and layers. A CDK app is synthesized, unless the cache has the result."""
     root = root.resolve()
     layers = read_layers(root, findings)
-    services, unread = read_services(root, fleet, findings)
+    services, unread = read_services(root, fleet, findings, cache_folder)
     check_logical_ids(fleet, services, layers.values(), findings)
     by_id = {service.id: service for service in services}
     wiring = Wiring(fleet, by_id, unread, layers, findings)

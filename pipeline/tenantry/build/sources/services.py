@@ -3,11 +3,12 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from tenantry.build.cache import open_cache
 from tenantry.config.links import check_link
 from tenantry.config.paths import SERVICES, SHARED_LAYERS, is_tool_folder, resolve_inside
 from tenantry.config.service_settings import read_service_settings
@@ -17,6 +18,7 @@ from tenantry.model.settings import Fleet, ServiceSettings
 from tenantry.template.intrinsics import Scope, Unknown
 from tenantry.template.nesting import ServiceStackReader, SourceStack
 
+CDK_JSON = "cdk.json"
 TEMPLATE_NAMES = ("template.yaml", "template.yml", "template.json")
 TEMPLATE_SUFFIXES = (".yaml", ".yml", ".json", ".template", ".cfn")
 
@@ -68,14 +70,21 @@ def read_layers(root: Path, findings: Findings) -> dict[str, SharedLayer]:
 
 
 def read_services(
-    root: Path, fleet: Fleet | None, findings: Findings
+    root: Path, fleet: Fleet | None, findings: Findings, cache_folder: Path | None
 ) -> tuple[list[Service], set[str]]:
     """Returns the services that could be read, and the ids of the others."""
     services, unread = [], set()
     for name, folder in _folders(root, SERVICES, findings):
         settings = read_service_settings(root, root / SERVICES / name, findings)
-        path = _template_path(root, folder, findings)
+        path = _source_path(root, folder, settings, findings)
         reader = ServiceStackReader(root, fleet.name if fleet else "", findings, settings.build)
+        if path and path.name == CDK_JSON:
+            # Few monorepos need this package, and importing it would slow every build.
+            from tenantry.build.cdk.service import synthesize_service
+
+            with open_cache(root, cache_folder) as cache:
+                made = synthesize_service(root, path, settings, fleet, cache, findings)
+            reader, path = replace(reader, synthesized=made), path if made else None
         stack = path and reader.read(path, settings.id, partial(_given, settings, fleet))
         if stack:
             services.append(Service(folder, settings, stack))
@@ -130,28 +139,52 @@ def _holds_anything(folder: Path) -> bool:
     return False
 
 
-def _template_path(root: Path, folder: Path, findings: Findings) -> Path | None:
+def _source_path(
+    root: Path, folder: Path, settings: ServiceSettings, findings: Findings
+) -> Path | None:
+    """Returns the service's template, or else its cdk.json."""
+    paths = _templates_in(folder)
+    apps = [*folder.glob(CDK_JSON)] or _in_subfolders(folder, [CDK_JSON])
+    if settings.cdk_stacks and not apps:
+        message = "`cdk_stacks` is set, and this service has no cdk.json."
+        findings.error(settings.at("cdk_stacks"), message, "Remove it, or add the CDK app.")
+    elif apps and len(paths) == 1 and not settings.cdk_stacks:
+        # The app's logical ids may differ, so switching to it unasked could replace resources.
+        findings.warn(
+            Location(relative_name(root, apps[0])),
+            f"This CDK app is not built, because the service has {relative_name(folder, paths[0])}.",
+            'To deploy the app instead, delete the template or add `cdk_stacks: ["*"]` to '
+            "service.yaml. Then check the plan for replaced resources.",
+        )
+    elif apps:
+        paths = apps
+    where = Location(relative_name(root, paths[0] if paths else folder))
+    if len(paths) == 1:
+        return resolve_inside(root, root, where.file, where, findings)
+    names = ", ".join(relative_name(folder, path) for path in paths)
+    if apps:
+        fix = "Make a service of each."
+        findings.error(where, f"This service has several CDK apps: {names}.", fix)
+    elif paths:
+        message = f"This service has several templates: {names}."
+        findings.error(where, message, f"Make exactly one of them {folder.name}/template.yaml.")
+    elif all(check_link(root, path, findings) for path in sorted(folder.glob("*"))):
+        fix = "Add a template.yaml or a cdk.json, or move the folder out of services/."
+        findings.error(where, "This service has no template.", fix)
+    return None
+
+
+def _templates_in(folder: Path) -> list[Path]:
     paths = [folder / name for name in TEMPLATE_NAMES if os.path.lexists(folder / name)] or [
         path
         for path in sorted(folder.glob("*"))
         if path.suffix in TEMPLATE_SUFFIXES
         and _LOOKS_LIKE_TEMPLATE.search(read_text(path, "", Findings()) or "")
     ]
-    # Some projects keep it in a folder such as infrastructure/.
-    paths = paths or sorted(
-        path
-        for name in TEMPLATE_NAMES
-        for path in folder.glob(f"*/{name}")
-        if not is_tool_folder(path.parent)
-    )
-    where = Location(relative_name(root, paths[0] if paths else folder))
-    if len(paths) == 1:
-        return resolve_inside(root, root, where.file, where, findings)
-    if paths:
-        names = ", ".join(relative_name(folder, path) for path in paths)
-        message = f"This service has several templates: {names}."
-        findings.error(where, message, f"Make exactly one of them {folder.name}/template.yaml.")
-    elif all(check_link(root, path, findings) for path in sorted(folder.glob("*"))):
-        fix = "Add a template.yaml, or move the folder out of services/."
-        findings.error(where, "This service has no template.", fix)
-    return None
+    return paths or _in_subfolders(folder, TEMPLATE_NAMES)
+
+
+def _in_subfolders(folder: Path, names: Sequence[str]) -> list[Path]:
+    """Finds the files that some projects keep in a folder such as infrastructure/."""
+    paths = (path for name in names for path in folder.glob(f"*/{name}"))
+    return sorted(path for path in paths if not is_tool_folder(path.parent))
