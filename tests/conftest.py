@@ -32,6 +32,7 @@ SERVERS = ("tests.embedded", "tests.pipeline.fleet", "tests.cli.shop")
 # `make quick` leaves these out. They synthesize CDK, build, or repeat a rollout many times.
 SLOW = (
     "tests/adoption/test_simulated.py",
+    "tests/build/test_cdk_apps.py",
     "tests/cli/test_offline.py",
     "tests/cli/test_scaffold.py",
     "tests/config/test_patterns.py",

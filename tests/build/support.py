@@ -94,7 +94,7 @@ class Built:
 
     def object(self, holder):
         """The bytes of the one asset that a piece of a template names."""
-        [key] = re.findall(r"(?:code|files)/[0-9a-f]{64}\.\w+", json.dumps(holder))
+        [key] = re.findall(r"(?:code|files|cdk)/[0-9a-f]{64}\.\w+", json.dumps(holder))
         return self.bundle.asset(key)
 
     def files(self, holder):

@@ -283,3 +283,15 @@ def test_only_our_roles_in_the_organization_read_releases(role, organization, al
         ResourcePolicy(FLEET.account, policy["PolicyDocument"]),
     )
     assert (decision is Decision.ALLOWED) is allowed
+
+
+@pytest.mark.parametrize("organization", [FLEET.organization.id, "o-stranger00"])
+def test_any_role_in_the_organization_reads_a_cdk_apps_assets(organization):
+    [policy] = properties(storage_template(FLEET, "us-east-1", []), "S3::BucketPolicy")
+    decision = decide(
+        Principal(f"arn:aws:iam::{TENANT}:role/a-tenants-function", TENANT, organization),
+        Access("s3:GetObject", ZIP.replace("/assets/", "/cdk/")),
+        [ANYTHING],
+        ResourcePolicy(FLEET.account, policy["PolicyDocument"]),
+    )
+    assert (decision is Decision.ALLOWED) is (organization == FLEET.organization.id)

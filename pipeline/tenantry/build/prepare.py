@@ -15,7 +15,7 @@ from tenantry.build.tree import NestedNode, TemplateNode
 from tenantry.config.paths import is_local
 from tenantry.errors import Findings
 from tenantry.model.names import Names
-from tenantry.model.release import ASSETS, object_key
+from tenantry.model.release import CDK_ASSETS, object_key
 from tenantry.template.artifacts import Artifact, Content, PathProperty, path_properties
 from tenantry.template.intrinsics import dig, mapping
 from tenantry.template.nesting import SourceStack
@@ -109,12 +109,11 @@ class TemplatePreparer:
                 where, f"{artifact.path.name} {fault}.", "Name a smaller file that you can read."
             )
         suffix = artifact.path.suffix
-        is_api = (
-            not artifact.cdk_key and node.resources[artifact.resource]["Type"] in API_DEFINITIONS
-        )
-        if is_api and (bundled := bundled_file(self.specs.root, artifact.path, self.findings)):
+        is_api = dig(node.resources, artifact.resource, "Type") in API_DEFINITIONS
+        is_source = is_api and not artifact.cdk_key  # CDK's copy is not beside the other files
+        if is_source and (bundled := bundled_file(self.specs.root, artifact.path, self.findings)):
             content, suffix = bundled, ".json"
-        folder = ASSETS if artifact.prop.content is Content.ASSET else "files"
+        folder = CDK_ASSETS if artifact.prop.content is Content.ASSET else "files"
         key = object_key(folder, content, suffix if _SUFFIX.fullmatch(suffix) else ".bin")
         self.files[key] = content
         return key

@@ -7,7 +7,7 @@ import typer
 
 from tenantry.cli.options import Json, add_group, invocation
 from tenantry.cli.output import show
-from tenantry.scaffold.starters import new_layer, new_service
+from tenantry.scaffold.starters import CdkLanguage, new_layer, new_service
 from tenantry.workflows import installation
 
 app = typer.Typer()
@@ -40,9 +40,21 @@ def init(
 
 
 @new_app.command()
-def service(ctx: typer.Context, name: Name, as_json: Json = False) -> None:
+def service(
+    ctx: typer.Context,
+    name: Name,
+    cdk: Annotated[bool, typer.Option("--cdk", help="As a CDK app, in Python.")] = False,
+    typescript: Annotated[
+        bool, typer.Option("--typescript", help="As a CDK app in TypeScript.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Start a service, with a function, an alarm and a test."""
-    _show(as_json, new_service(invocation(ctx).root, name), "Check it with `tenantry build`.")
+    language = CdkLanguage.TYPESCRIPT if typescript else CdkLanguage.PYTHON if cdk else None
+    advice = "Check it with `tenantry build`."
+    if typescript:
+        advice = f"Run `npm install` in services/{name}, and commit the lock. {advice}"
+    _show(as_json, new_service(invocation(ctx).root, name, language), advice)
 
 
 @new_app.command()

@@ -12,8 +12,10 @@ from tenantry.infra.permissions import (
 )
 from tenantry.installation.access import template_of
 from tenantry.model.names import Names, TenantRole
+from tenantry.model.release import CDK_ASSETS
 from tenantry.model.settings import Fleet
 
+MAX_ASSET_READERS = 600  # a bucket policy holds 20 KB, and lists each of these accounts twice
 PRIVATE = ("BlockPublicAcls", "BlockPublicPolicy", "IgnorePublicAcls", "RestrictPublicBuckets")
 
 
@@ -21,7 +23,7 @@ def storage_template(fleet: Fleet, region: str, accounts: Sequence[str]) -> dict
     """Returns one region's template. Only a fleet without an organization lists its `accounts`."""
     names = fleet.names
     bucket = names.release_bucket(region)
-    readers = [_tenants_read(fleet, bucket, accounts)] if fleet.organization or accounts else []
+    readers = _tenants_read(fleet, bucket, accounts) if fleet.organization or accounts else []
     resources = _bucket("Releases", names, bucket, readers)
     if region == fleet.home_region:
         resources |= _bucket("Tooling", names, names.tooling_bucket, [])
@@ -54,21 +56,24 @@ def _bucket(title: str, names: Names, name: str, grants: list[Statement]) -> dic
     }
 
 
-def _tenants_read(fleet: Fleet, bucket: str, accounts: Sequence[str]) -> Statement:
+def _tenants_read(fleet: Fleet, bucket: str, accounts: Sequence[str]) -> list[Statement]:
     names = fleet.names
     members: dict[str, object] = {"aws:PrincipalAccount": sorted(accounts)}
     if fleet.organization:
         members = {"aws:PrincipalOrgID": fleet.organization.id}
-    return {
-        "Effect": "Allow",
-        "Principal": "*",
-        "Action": "s3:GetObject",
+    read = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+    roles = {"aws:PrincipalArn": [names.role_arn(role, "*") for role in TenantRole]}
+    releases = {
         "Resource": names.bucket_arn(bucket, "*"),
-        "Condition": {
-            "StringEquals": members,
-            "ArnLike": {"aws:PrincipalArn": [names.role_arn(role, "*") for role in TenantRole]},
-        },
+        "Condition": {"StringEquals": members, "ArnLike": roles},
     }
+    # A CDK app's own roles read these, such as that of a BucketDeployment.
+    assets = {
+        "Resource": names.bucket_arn(bucket, f"{CDK_ASSETS}/*"),
+        "Condition": {"StringEquals": members},
+    }
+    fits_twice = fleet.organization or len(accounts) <= MAX_ASSET_READERS
+    return [read | releases, read | assets] if fits_twice else [read | releases]
 
 
 def _deployment_role(names: Names) -> dict[str, Any]:

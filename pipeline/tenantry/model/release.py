@@ -99,7 +99,7 @@ def template_key(template: Template) -> str:
     return object_key("templates", template_bytes(template), ".json")
 
 
-ASSETS = "assets"  # the folder of the files that any role in a tenant may read
+CDK_ASSETS = "cdk"  # the folder of the files that any role in a tenant may read
 
 
 def object_key(folder: str, content: bytes, suffix: str) -> str:

@@ -4,10 +4,13 @@ import keyword
 import re
 import sys
 from collections.abc import Mapping
+from enum import StrEnum
+from importlib import metadata
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tenantry.build.sources.services import pascal_case
 from tenantry.config.edits import scalar
 from tenantry.config.fleet import FLEET_NAME
 from tenantry.config.shapes import InvalidValue, Scalar, matching
@@ -25,6 +28,11 @@ BRANCH = matching(r"\w[\w./-]*", "a branch's name")
 TAKEN_PACKAGES = {*sys.stdlib_module_names, *keyword.kwlist, "boto3", "botocore", "tests"}
 
 
+class CdkLanguage(StrEnum):
+    PYTHON = "python"
+    TYPESCRIPT = "typescript"
+
+
 def monorepo_files(root: Path, name: str | None, region: str, branch: str) -> dict[str, bytes]:
     """Renders a new monorepo's files, with samples only where it has nothing of its own."""
     files = _render(
@@ -38,13 +46,21 @@ def monorepo_files(root: Path, name: str | None, region: str, branch: str) -> di
     if not any(root.glob("services/*/")):
         if not (root / "shared_layers/common").exists():
             files |= _layer_files("common")
-        files |= _render("service", name="hello", layer="shared_layers/conftest.py" in files)
+        has_layer = "shared_layers/conftest.py" in files
+        files |= _render("service", name="hello", layer=has_layer, cdk=None)
     return files
 
 
-def new_service(root: Path, name: str) -> list[str]:
+def new_service(root: Path, name: str, cdk: CdkLanguage | None = None) -> list[str]:
+    """Starts a SAM service, or a CDK app in the given language."""
     _check_free(root, "services", name)
-    return write_new(root, _render("service", name=name, layer=False))
+    files = _render("service", name=name, layer=False, cdk=cdk)
+    if cdk:
+        kept = ("service.yaml", ".py") if cdk is CdkLanguage.PYTHON else ("service.yaml",)
+        files = {path: data for path, data in files.items() if path.endswith(kept)}
+        versions = {each: metadata.version(each) for each in ("aws-cdk-lib", "constructs")}
+        files |= _render(f"cdk-{cdk}", name=name, stack=pascal_case(name), versions=versions)
+    return write_new(root, files)
 
 
 def new_layer(root: Path, name: str) -> list[str]:

@@ -31,7 +31,7 @@ from tenantry.template.intrinsics import mapping
 from tenantry.template.reader import parse_document
 
 NEVER_CREATED = ("CREATE_FAILED", "ROLLBACK_COMPLETE", "ROLLBACK_FAILED")
-ASSET_KEY = re.compile(r"(?:code|files|assets)/[0-9a-f]{64}[.\w]*")
+ASSET_KEY = re.compile(r"(?:code|files|cdk)/[0-9a-f]{64}[.\w]*")
 
 
 @dataclass(frozen=True)

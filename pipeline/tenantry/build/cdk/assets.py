@@ -62,11 +62,8 @@ class AssetCollector:
             in_monorepo = self._in_monorepo(asset.path, sources[0]) if is_code else None
             found[asset.key] = in_monorepo or Asset(object=self._store(asset))
             # CDK makes one asset of equal folders, and an app may use an asset's hash as a value.
-            if (
-                in_monorepo
-                and len(sources) == 1
-                and text.count(asset.hash[:8]) == as_code[asset.key]
-            ):
+            is_hash_used = text.count(asset.hash[:8]) > as_code[asset.key]
+            if in_monorepo and len(sources) == 1 and not is_hash_used:
                 independent.add(asset.hash)
         if self._names_a_version():
             independent.clear()

@@ -13,6 +13,7 @@ from tenantry.template.intrinsics import dig, mapping, sequence
 from tenantry.words import abbreviate, one_line, suggest
 
 SELECT_FIX = "list those to deploy under `cdk_stacks` in service.yaml"
+_MOOT_WARNING = "@aws-cdk/core:crossStackReferences"  # merged stacks have no such references
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class _StackArtifact:
                 text = one_line(str(entry.get("data")))
                 if entry["type"] == "aws:cdk:error":
                     findings.error(where, f"CDK reports an error: {text}", "Correct the construct.")
-                elif entry["type"] == "aws:cdk:warning":
+                elif entry["type"] == "aws:cdk:warning" and _MOOT_WARNING not in text:
                     fix = "Correct the construct, or use Annotations.acknowledgeWarning."
                     findings.warn(where, f"CDK warns: {text}", fix)
                 elif entry["type"] == "aws:cdk:asset":
@@ -131,9 +132,8 @@ class _StackArtifact:
     def _assets(self, kind: str) -> Iterator[tuple[str, Any]]:
         for each in self.dependencies():
             if each.entry.get("type") == "cdk:asset-manifest":
-                yield from mapping(
-                    _read(self.folder / each.entry["properties"]["file"]), kind
-                ).items()
+                manifest = _read(self.folder / each.entry["properties"]["file"])
+                yield from mapping(manifest, kind).items()
 
 
 def _stack_artifacts(folder: Path) -> Iterator[_StackArtifact]:

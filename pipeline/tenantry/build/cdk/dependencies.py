@@ -26,7 +26,7 @@ from tenantry.build.code.requirements import Dependency, read_requirements
 from tenantry.errors import BadInput, Findings, Location, Problem
 from tenantry.model import formats
 
-ESBUILD = "0.25.12"
+ESBUILD = "0.28.2"
 
 _CDK = "aws-cdk-lib"
 _CDK_V1 = re.compile(r"(@aws-cdk/|aws-cdk-)(core|aws-.*(?<!-alpha))")
@@ -90,13 +90,12 @@ class AppInstaller:
             site = sysconfig.get_path("purelib", "venv", {"base": folder})
             installer.install_into(Path(site), root, requirements, local)
 
-        lines = [
-            [e.text for e in each] for each in (requirements.dependencies, requirements.constraints)
-        ]
+        wanted = [each.text for each in requirements.dependencies]
+        limits = [each.text for each in requirements.constraints]
         python = [os.path.realpath(sys.executable), sys.version]
         sources = [content_digest(files) for files in local.values()]
         settings = [requirements.options, installer.uv_settings(root)]
-        return _installed([python, lines, sources, settings], install) / "bin"
+        return _installed([python, wanted, limits, sources, settings], install) / "bin"
 
     def _node(self, folder: Path) -> list[Path]:
         project = self._install_project(folder)

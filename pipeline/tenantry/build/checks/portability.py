@@ -21,7 +21,6 @@ from tenantry.template.intrinsics import (
     readable,
     references,
     sequence,
-    walk,
 )
 from tenantry.template.reader import KeyPath
 
@@ -56,23 +55,7 @@ NAME_PROPERTIES = {
 # These exist once among all accounts.
 GLOBALLY_UNIQUE = ("AWS::S3::Bucket", "AWS::Cognito::UserPoolDomain")
 _SCHEDULES = ("AWS::Events::Rule", "AWS::Scheduler::Schedule")
-_CDK_BOOTSTRAP = re.compile(
-    r"(?P<assets>\bcdk-[\w-]{1,10}-(container-)?assets-(?=\$\{|\d{12}|$))"
-    r"|(?P<version>^/cdk-bootstrap/[\w-]+/version$)"
-)
-_USE_THE_APP = "Put the CDK app itself, with its cdk.json, in the service's folder in its place."
-_CDK_BOOTSTRAP_FAULTS = {
-    "assets": (
-        "This names CDK's asset storage, {}..., which only `cdk deploy` fills, and which tenants "
-        "do not have.",
-        f"This template comes from `cdk synth`. {_USE_THE_APP} Or name the code by a local path.",
-    ),
-    "version": (
-        "This reads {}, which exists only in accounts where `cdk bootstrap` has run.",
-        "Remove the parameter BootstrapVersion and the rule CheckBootstrapVersion. Or delete this "
-        f"template. {_USE_THE_APP}",
-    ),
-}
+_CDK_STORAGE = re.compile(r'\bcdk-[\w-]{1,10}-(container-)?assets-(?=\$\{|\d{12}|")')
 _REGION = re.compile(r"^arn:[\w-]+:lambda:([\w-]+):|\.dkr\.ecr\.([\w-]+)\.amazonaws")
 
 
@@ -248,19 +231,29 @@ def check_regions_and_schedules(fleet: Fleet, nodes: list[NestedNode], findings:
 
 
 def check_cdk_bootstrap(nodes: list[NestedNode], findings: Findings) -> None:
-    """Refuses the output of `cdk synth`, where it needs what `cdk bootstrap` and `deploy` make."""
+    """Checks for the output of `cdk synth`, which needs what `cdk bootstrap` and `deploy` make."""
     for node in nodes:
-        if not _CDK_BOOTSTRAP.search(json.dumps(node.body)):
-            continue
-        reported = set()
-        for key_path, value in walk(node.body):
-            found = isinstance(value, str) and _CDK_BOOTSTRAP.search(value)
-            if found and "Metadata" not in key_path and found.lastgroup not in reported:
-                reported.add(found.lastgroup)
-                message, fix = _CDK_BOOTSTRAP_FAULTS[str(found.lastgroup)]
-                if node.stack.is_synthesized:
-                    fix = "Use an Asset construct for each file, and name nothing of CDK's own."
-                findings.error(node.locate(*key_path), message.format(found[0]), fix)
+        fix = (
+            "Name the file with an Asset construct, which puts it in the release."
+            if node.stack.is_synthesized
+            else "This template comes from `cdk synth`. Delete it, and put the CDK app itself in "
+            "the service's folder, with its cdk.json. Or name the code by a local path."
+        )
+        for name, resource in node.resources.items():
+            if found := _CDK_STORAGE.search(json.dumps(resource.get("Properties"))):
+                findings.error(
+                    node.locate("Resources", name),
+                    f"{name} uses CDK's asset storage {found[0]}..., which only `cdk deploy` "
+                    "fills, and which tenants do not have.",
+                    fix,
+                )
+        default = dig(node.body, "Parameters", "BootstrapVersion", "Default")
+        if str(default).startswith("/cdk-bootstrap/"):
+            findings.warn(
+                node.locate("Parameters", "BootstrapVersion"),
+                f"This reads {default}, which exists only where `cdk bootstrap` has run.",
+                "Remove it and the rule CheckBootstrapVersion, or make the CDK app the service.",
+            )
 
 
 def _check_schedule(node: NestedNode, name: str, findings: Findings) -> None:

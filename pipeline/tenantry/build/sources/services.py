@@ -152,7 +152,7 @@ def _source_path(
         # The app's logical ids may differ, so switching to it unasked could replace resources.
         findings.warn(
             Location(relative_name(root, apps[0])),
-            f"This CDK app is not built, because the service has {relative_name(folder, paths[0])}.",
+            f"This CDK app is not built, as the service has {relative_name(folder, paths[0])}.",
             'To deploy the app instead, delete the template or add `cdk_stacks: ["*"]` to '
             "service.yaml. Then check the plan for replaced resources.",
         )
