@@ -51,7 +51,7 @@ def merge_stacks(
                         "Give the newer construct another id. If the stacks are alternatives, "
                         f"such as Dev and Prod, {SELECT_FIX}.",
                     )
-    return resolver.resolve(merged)
+    return dict(resolver.resolve(merged))
 
 
 def _is_shared(section: str, name: str, first: Any, second: Any) -> bool:
