@@ -105,7 +105,9 @@ def test_assets_and_nested_stacks_go_into_the_release(tmp_path):
     elsewhere = {"src/app.py": HANDLER + "# edited", "src/README.md": "second"}
     files |= {f"services/shop/{path}": text for path, text in elsewhere.items()}
     files["services/shop/settings/__init__.py"] = "TIMEOUT = 9"
-    assert built(tmp_path / "another checkout", files).release.digest == slower.release.digest
+    assert built(tmp_path / "other", files).release.digest == slower.release.digest
+    here, there = (tenantry(tmp_path / each, "build", "--json").json for each in ("repo", "other"))
+    assert here["build"] == there["build"]
 
 
 @pytest.fixture

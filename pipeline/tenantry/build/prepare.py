@@ -16,7 +16,13 @@ from tenantry.config.paths import is_local
 from tenantry.errors import Findings
 from tenantry.model.names import Names
 from tenantry.model.release import CDK_ASSETS, object_key
-from tenantry.template.artifacts import Artifact, Content, PathProperty, path_properties
+from tenantry.template.artifacts import (
+    KEY_PLACEHOLDER,
+    Artifact,
+    Content,
+    PathProperty,
+    path_properties,
+)
 from tenantry.template.intrinsics import dig, mapping
 from tenantry.template.nesting import SourceStack
 from tenantry.template.openapi import API_DEFINITIONS, bundled_file
@@ -64,9 +70,9 @@ class TemplatePreparer:
                     node, prop, artifacts.get(key_path)
                 )
         for asset in stack.artifacts:
-            if asset.cdk_key:
+            if asset.is_cdk_asset:
                 holder, last = dig(node.body, *asset.key_path[:-1]), asset.key_path[-1]
-                holder[last] = holder[last].replace(asset.cdk_key, self._key(node, asset))
+                holder[last] = holder[last].replace(KEY_PLACEHOLDER, self._key(node, asset), 1)
         convert_layers_and_applications(node.body)
         _remove_unwanted(node, self.findings)
         for name, child in stack.children.items():
@@ -110,7 +116,7 @@ class TemplatePreparer:
             )
         suffix = artifact.path.suffix
         is_api = dig(node.resources, artifact.resource, "Type") in API_DEFINITIONS
-        is_source = is_api and not artifact.cdk_key  # CDK's copy is not beside the other files
+        is_source = is_api and not artifact.is_cdk_asset  # CDK's copy has no files beside it
         if is_source and (bundled := bundled_file(self.specs.root, artifact.path, self.findings)):
             content, suffix = bundled, ".json"
         folder = CDK_ASSETS if artifact.prop.content is Content.ASSET else "files"

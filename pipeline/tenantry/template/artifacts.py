@@ -16,6 +16,8 @@ LAYER = "AWS::Lambda::LayerVersion"
 SAM_STACK = "AWS::Serverless::Application"
 STACK = "AWS::CloudFormation::Stack"
 
+KEY_PLACEHOLDER = "tenantry-asset-key"
+
 
 class Content(Enum):
     FUNCTION = auto()
@@ -40,7 +42,7 @@ class Artifact:
     key_path: KeyPath
     prop: PathProperty
     path: Path
-    cdk_key: str | None = None  # of a CDK asset: the text at `key_path` that its key replaces
+    is_cdk_asset: bool = False  # its key replaces the next KEY_PLACEHOLDER at `key_path`
     excluded: frozenset[Path] = frozenset()  # the files that a CDK asset leaves out
 
     @property

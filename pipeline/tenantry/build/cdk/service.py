@@ -9,11 +9,13 @@ from typing import Any
 
 from tenantry.build.cache import Cache
 from tenantry.build.cdk.app import CdkApp, read_app
+from tenantry.build.cdk.assets import Asset
 from tenantry.build.cdk.synthesis import Synthesis, synthesize
 from tenantry.build.cdk.workspace import SourceTree
 from tenantry.errors import BadInput, ConstructLocation, Findings, Location
 from tenantry.model.settings import Fleet, ServiceSettings
 from tenantry.template.artifacts import (
+    KEY_PLACEHOLDER,
     Artifact,
     Content,
     PathProperty,
@@ -70,7 +72,7 @@ class _Converter:
             metadata = mapping(resource.pop("Metadata", None))
             if kept := {k: v for k, v in metadata.items() if not _CDK_METADATA.fullmatch(k)}:
                 resource["Metadata"] = kept
-        return SynthesizedTemplate(document, tuple(self._artifacts(body)))
+        return SynthesizedTemplate(document, tuple(self._take_artifacts(body)))
 
     def _locations(self, body: Any) -> Iterator[tuple[KeyPath, Location]]:
         for section in ("Parameters", "Conditions", "Resources", "Outputs"):
@@ -78,22 +80,29 @@ class _Converter:
                 construct = dig(entry, "Metadata", "aws:cdk:path") or name
                 yield (section, name), ConstructLocation(self.app.where.file, construct=construct)
 
-    def _artifacts(self, body: Any) -> Iterator[Artifact]:
+    def _take_artifacts(self, body: Any) -> Iterator[Artifact]:
+        """Yields the artifacts, and takes out CDK's keys, which hash tests and READMEs too."""
         known: dict[KeyPath, PathProperty] = {}
         for key_path, prop, value in path_properties(body):
             known[key_path] = prop
             if prop.content is Content.TEMPLATE and str(value) in self.synthesis.templates:
+                dig(body, *key_path[:-1])[key_path[-1]] = KEY_PLACEHOLDER
                 yield Artifact(key_path, prop, self.path_of(value))
-        for key_path, value in walk(body):
-            if isinstance(value, str) and key_path[-1] != "TemplateURL":
-                above = (known[at] for n in (3, 4, 5) if (at := key_path[: n + 1]) in known)
+        assets = self.synthesis.assets
+        keys = re.compile("|".join(map(re.escape, assets)))
+        for key_path, value in list(walk(body)) if assets else ():
+            if isinstance(value, str) and keys.search(value):
+                dig(body, *key_path[:-1])[key_path[-1]] = keys.sub(KEY_PLACEHOLDER, value)
+                above = (prop for at, prop in known.items() if key_path[: len(at)] == at)
                 prop = _asset_property(body, key_path, next(above, None))
-                for key, asset in self.synthesis.assets.items():
-                    if key in value:
-                        stored = self.cache.object_path(asset.object or "")
-                        path = self.root / asset.folder if asset.folder else stored
-                        excluded = frozenset(self.root / name for name in asset.excluded)
-                        yield Artifact(key_path, prop, path, key, excluded)
+                for key in keys.findall(value):
+                    yield self._artifact(key_path, prop, assets[key])
+
+    def _artifact(self, key_path: KeyPath, prop: PathProperty, asset: Asset) -> Artifact:
+        if asset.folder is None:
+            return Artifact(key_path, prop, self.cache.object_path(str(asset.object)), True)
+        excluded = frozenset(self.root / name for name in asset.excluded)
+        return Artifact(key_path, prop, self.root / asset.folder, True, excluded)
 
 
 def _asset_property(body: Any, key_path: KeyPath, known: PathProperty | None) -> PathProperty:
