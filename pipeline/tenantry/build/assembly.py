@@ -61,7 +61,8 @@ def assemble(
     Without the code, only the result's constraints are of use.
     """
     root = TemplateNode(root_template(fleet, sources))
-    preparer = TemplatePreparer(fleet.names, ZipSpecFactory(folder, cache, findings), findings)
+    specs = ZipSpecFactory(folder, cache, findings, sources.services)
+    preparer = TemplatePreparer(fleet.names, specs, findings)
     for service in sources.services:
         preparer.add(root, service.logical_id, service, service.stack)
     layers = SharedLayers(root, sources, preparer)

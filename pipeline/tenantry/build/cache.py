@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import shutil
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ from tenantry.errors import TenantryError
 from tenantry.model import formats
 
 KEPT_RELEASES = 20
+KEPT_FOLDERS = 20  # of installed Node.js packages
 KEPT_BYTES = 1024**3  # of entries that the latest build did not use
 KEPT_SECONDS = 14 * 24 * 3600
 GRACE_SECONDS = 3600  # another build may still be using anything this fresh
@@ -52,6 +54,7 @@ class Cache:
         self.releases = folder / "releases"
         self.has_grown = False
         self._used: set[Path] = set()
+        self._locks: dict[str, threading.Lock] = {}
 
     def key(self, *inputs: object) -> str:
         text = json.dumps([_toolchain_digest(), *inputs], default=repr)
@@ -84,11 +87,36 @@ class Cache:
     def object_path(self, key: str) -> Path:
         return self.folder / "objects" / key.rpartition("/")[2]
 
+    def lock(self, key: str) -> threading.Lock:
+        """Returns the lock that keeps two threads from making one entry."""
+        return self._locks.setdefault(key, threading.Lock())
+
+    def folder_of(self, inputs: Any, fill: Callable[[Path], None]) -> Path:
+        """Returns the folder for these inputs. If there is none, `fill` writes it.
+
+        Reading thousands of files would be slow, so their times and sizes show any damage.
+        """
+        key = self.key("folder", inputs)
+        with self.lock(key):
+            record = self.get(key)
+            folder = self.folder / "folders" / (record["name"] if record else "missing")
+            if not record or _listing_digest(folder) != record["listing"]:
+                folder = folder.with_name(os.urandom(8).hex())  # another build may read the old one
+                make_folder(folder)
+                fill(folder)
+                self.put(key, {"name": folder.name, "listing": _listing_digest(folder)})
+            with suppress(OSError):
+                os.utime(folder)
+            return folder
+
     def prune(self) -> None:
         """Deletes old releases, and entries that have not been used for a long time."""
         now = time.time()
         for _, _, path in _newest_first(self.releases)[KEPT_RELEASES:]:
             remove(path)
+        for index, (changed, _, path) in enumerate(_newest_first(self.folder / "folders")):
+            if now - changed > (GRACE_SECONDS if index >= KEPT_FOLDERS else KEPT_SECONDS):
+                remove(path)
         kept = 0
         for changed, size, path in _newest_first(self.folder / "records", self.folder / "objects"):
             if path not in self._used:
@@ -169,6 +197,15 @@ def checksum(content: bytes) -> str:
 
 def _record_checksum(key: str, text: bytes) -> bytes:
     return checksum(key.encode() + text).encode()
+
+
+def _listing_digest(folder: Path) -> str:
+    lines = []
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            status = os.lstat(f"{parent}/{name}")
+            lines.append(f"{parent}/{name} {status.st_size} {status.st_mtime_ns} {status.st_mode}")
+    return checksum(os.fsencode("\n".join(sorted(lines))))
 
 
 def _newest_first(*folders: Path) -> list[tuple[float, int, Path]]:

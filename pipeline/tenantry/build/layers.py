@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenantry.build.code.installer import LambdaTarget
-from tenantry.build.code.specs import ZipSpec, python_layer, target_of
+from tenantry.build.code.specs import DEFAULT_NODE_TARGET, ZipSpec, target_of
 from tenantry.build.prepare import TemplatePreparer
 from tenantry.build.sources.monorepo import Sources
 from tenantry.build.sources.services import SharedLayer
@@ -36,7 +36,7 @@ class SharedLayers:
             if name not in self.released.values():
                 self.preparer.findings.warn(
                     layer.where,
-                    "No Python function takes this layer, so it is not deployed.",
+                    "No function takes this layer, so it is not deployed.",
                     f"Add `layers: [{name}]` to a service.yaml, or delete it.",
                 )
 
@@ -47,7 +47,9 @@ class SharedLayers:
         for parameter, wire in top.service.settings.parameters.items():
             if wire.kind == "layer" and (layer := self.sources.layers.get(wire.target)):
                 users = [f for f in functions if layer.name in _listed_layers(f)] or functions
-                target = min(filter(None, map(target_of, users)), default=DEFAULT_TARGET)
+                targets = (target_of(each) for each in users if _suits(layer, each))
+                default = DEFAULT_TARGET if layer.has_python else DEFAULT_NODE_TARGET
+                target = min(filter(None, targets), default=default)
                 wired[layer.name] = self._version(layer, target)
                 top.properties.setdefault("Parameters", {})[parameter] = {"Ref": wired[layer.name]}
         return wired
@@ -56,13 +58,15 @@ class SharedLayers:
         listed = _listed_layers(function)
         is_image = node.stack.setting(function.id, "PackageType") == "Image"
         is_unknown = function.runtime is None and not is_image
-        wanted = node.service.settings.layers if function.is_python or is_unknown else ()
-        for name in dict.fromkeys([*listed, *wanted]):
+        for name in dict.fromkeys([*listed, *node.service.settings.layers]):
             layer = self.sources.layers.get(name)
-            if layer is None:
+            if layer is None or not (name in listed or is_unknown or _suits(layer, function)):
                 continue
-            target = target_of(function)
-            needs_target = self.preparer.specs.requirements(layer.folder) and function.is_python
+            is_suited = _suits(layer, function)
+            target = target_of(function) if is_suited else None
+            needs_target = is_suited and self.preparer.specs.has_dependencies(
+                layer, function.is_node
+            )
             if target is None and (needs_target or (is_unknown and name not in listed)):
                 self.preparer.specs.refuse_unknown_target(node.stack, function)
                 continue
@@ -102,16 +106,14 @@ class SharedLayers:
 
         With dependencies the id always names the target, so a second target renames nothing.
         """
-        requirements = self.preparer.specs.requirements(layer.folder)
-        target = target if requirements else None
+        specs = self.preparer.specs
+        target = target if target and specs.has_dependencies(layer, target.is_node) else None
         suffix = target.runtime.title() + target.architecture.title() if target else ""
         logical_id = layer.logical_id + re.sub(r"[^A-Za-z0-9]", "", suffix)
         if logical_id in self.released:
             return logical_id
         self.released[logical_id] = layer.name
-        key = self.preparer.zip_key(
-            logical_id, python_layer(layer.folder, layer.where, requirements, target)
-        )
+        key = self.preparer.zip_key(logical_id, specs.shared_layer(layer, target))
         names = self.preparer.names
         properties: dict[str, Any] = {
             "LayerName": f"{names.fleet}-{logical_id}",
@@ -122,6 +124,10 @@ class SharedLayers:
             properties["CompatibleArchitectures"] = [target.architecture]
         self.root.resources[logical_id] = {"Type": LAYER, "Properties": properties}
         return logical_id
+
+
+def _suits(layer: SharedLayer, function: Function) -> bool:
+    return (function.is_python and layer.has_python) or (function.is_node and layer.has_node)
 
 
 def _listed_layers(function: Function) -> list[str]:

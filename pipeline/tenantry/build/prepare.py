@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tenantry.build.code.node.build_properties import adapt_function
 from tenantry.build.code.specs import ZipSpec, ZipSpecFactory
 from tenantry.build.sources.services import Service
 from tenantry.build.tree import NestedNode, TemplateNode
@@ -98,6 +99,10 @@ class TemplatePreparer:
             return self._file_key(node, artifact)
         spec = self.specs.of(node.service, node.stack, artifact)
         spec = replace(spec, without=spec.without | artifact.excluded)
+        if spec.esbuild:
+            function = node.stack.functions[artifact.resource]
+            properties = mapping(node.resources, function.id, "Properties")
+            adapt_function(spec.esbuild, node.stack, function, properties)
         return self.zip_key(f"{node.stack.scope.stack}.{artifact.resource}", spec)
 
     def _file_key(self, node: NestedNode, artifact: Artifact) -> str:

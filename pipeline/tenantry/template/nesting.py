@@ -37,6 +37,10 @@ class Function:
     def is_python(self) -> bool:
         return (self.runtime or "").startswith("python")
 
+    @property
+    def is_node(self) -> bool:
+        return (self.runtime or "").startswith("nodejs")
+
 
 @dataclass(frozen=True)
 class SynthesizedTemplate:
@@ -84,6 +88,11 @@ class SourceStack:
         """Returns a function's property, or else the one in Globals."""
         own = dig(self.resources, function, "Properties", name)
         return self._global(function, name) if own is None else own
+
+    def variable(self, function: str, name: str) -> Any:
+        """Returns a function's environment variable, or else the one in Globals."""
+        own = dig(self.resources, function, "Properties", "Environment", "Variables", name)
+        return dig(self._global(function, "Environment"), "Variables", name) if own is None else own
 
     def setting_at(self, function: str, name: str) -> Location:
         own = dig(self.resources, function, "Properties", name)

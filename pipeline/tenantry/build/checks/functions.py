@@ -1,17 +1,21 @@
 """Checks each function's handler, and that its code and layers suit it and each other."""
 
-import ast
-import re
-import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import combinations
-from typing import NamedTuple
+from itertools import combinations, starmap
+from posixpath import normpath
+from typing import Any
 from zipfile import ZipFile
 
 from tenantry.build.cache import Cache
+from tenantry.build.checks.faults import HandlerFault
+from tenantry.build.checks.manifests import Uninstalled, uninstalled
+from tenantry.build.checks.node_handlers import NodeFiles
+from tenantry.build.checks.other_handlers import other_handler_fault
+from tenantry.build.checks.python_handlers import python_handler_fault, source_fault
+from tenantry.build.code.executables import LAYER_ROOT, TASK_ROOT, WRAPPER
+from tenantry.build.code.node.projects import PRODUCTION, SECTIONS, NodeProject
 from tenantry.build.code.requirements import Dependency
 from tenantry.build.code.specs import ZipSpec
 from tenantry.build.code.zips import Package
@@ -19,17 +23,8 @@ from tenantry.build.tree import NestedNode
 from tenantry.errors import Findings
 from tenantry.template.intrinsics import Unknown, dig, sequence
 from tenantry.template.nesting import Function, SourceStack
-from tenantry.words import suggest
 
 MAX_UNZIPPED_BYTES = 262_144_000  # of a function with its layers
-_BUILD_IT = "If a tool must build it first, add its command under `build:` in service.yaml."
-_COMPILED = {"java": (".class", ".jar"), "dotnet": (".dll", ".exe", "bootstrap")}
-
-
-class HandlerFault(NamedTuple):
-    message: str  # continues "The handler X of Y ..."
-    fix: str
-    is_missing: bool = False  # whether a file is missing, which a layer could supply
 
 
 def check_code(
@@ -57,6 +52,7 @@ def check_code(
                 stack, function, code.get(name), layers, has_external_layer, packages, findings
             ).check(cache)
     _check_pins(code.values(), findings)
+    _check_locks(code.values(), findings)
 
 
 @dataclass(frozen=True)
@@ -72,10 +68,11 @@ class _FunctionCheck:
     findings: Findings
 
     def check(self, cache: Cache) -> None:
-        parts = [*([self.code] if self.code else []), *self.layers]
+        parts = self._parts
         if not all(part in self.packages for part in parts):
             return  # a zip could not be made, which has been reported
         self._check_handler(cache)
+        self._check_manifests(cache)
         self._check_declared_compatibility()
         for part in parts:
             self._check_binaries(part)
@@ -91,11 +88,8 @@ class _FunctionCheck:
 
     def _check_handler(self, cache: Cache) -> None:
         function = self.function
-        environments = [
-            self.stack.setting(function.id, "Environment"),
-            dig(self.stack.template.body, "Globals", "Function", "Environment"),
-        ]
-        if any(dig(each, "Variables", "AWS_LAMBDA_EXEC_WRAPPER") for each in environments):
+        if self.stack.variable(function.id, WRAPPER):
+            self._check_wrapper(cache)
             return  # the wrapper decides what the handler means
         if not function.runtime or not function.handler:
             return
@@ -117,16 +111,93 @@ class _FunctionCheck:
             if module != "index":
                 message = "needs a module that inline code does not have"
                 return None if self.layers else HandlerFault(message, f"Write index.{name}.", True)
-            return _source_fault(runtime, "its inline code", inline.encode(errors="replace"), name)
-        keys = [self.packages[part].key for part in (self.code, *self.layers)]
+            return source_fault(runtime, "its inline code", inline.encode(errors="replace"), name)
+        if self.code.esbuild:
+            handler = self.code.esbuild.handler(handler)
+        externals = self.packages[self.code].externals
+        options = str(self.stack.variable(self.function.id, "NODE_OPTIONS"))
+        detects_modules = "--experimental-detect-module" in options
 
-        def inspect() -> Sequence[object]:
+        def inspect(zips: list[ZipFile]) -> Sequence[object]:
+            code, *layers = zips
+            if self.function.is_python:
+                return python_handler_fault(runtime, handler, code, layers) or ()
+            if self.function.is_node:
+                files = NodeFiles(runtime, code, layers)
+                return files.handler_fault(handler, externals, detects_modules) or ()
+            return other_handler_fault(runtime, handler, code, layers) or ()
+
+        record = self._inspect(cache, ["handler", runtime, handler, detects_modules], inspect)
+        if not record:
+            return None
+        fault = HandlerFault(*record)
+        # With a NODE_PATH of its own, a function may find its packages anywhere.
+        return (
+            None
+            if fault.is_missing and self.stack.variable(self.function.id, "NODE_PATH")
+            else fault
+        )
+
+    def _check_wrapper(self, cache: Cache) -> None:
+        wrapper = self.stack.scope.known(self.stack.variable(self.function.id, WRAPPER)) or ""
+        if (
+            self.has_external_layer
+            or not self.code
+            or not wrapper.startswith((TASK_ROOT, LAYER_ROOT))
+        ):
+            return
+
+        def is_there(zips: list[ZipFile]) -> bool:
+            roots = [TASK_ROOT, *(LAYER_ROOT for _ in self.layers)]
+            pairs = zip(roots, zips, strict=True)
+            return any(normpath(wrapper).removeprefix(r) in each.namelist() for r, each in pairs)
+
+        if not self._inspect(cache, ["wrapper", wrapper], is_there):
+            self.findings.error(
+                self.stack.setting_at(self.function.id, "Environment"),
+                f"The {WRAPPER} of {self.function.id} is {wrapper}, and no zip has that file.",
+                f"Correct it. Lambda puts the code in {TASK_ROOT}, and layers in {LAYER_ROOT}.",
+            )
+
+    def _check_manifests(self, cache: Cache) -> None:
+        runtime = self.function.runtime or ""
+        if not runtime.startswith(("python", "ruby")):
+            return
+        # A requirements.txt, or a build command, settles what a zip needs.
+        checked = [not (part.requirements or part.command) for part in self._parts]
+
+        def inspect(zips: list[ZipFile]) -> list[list[Uninstalled]]:
+            pairs = zip(zips, checked, strict=True)
+            return [
+                list(uninstalled(runtime, each, zips)) if wanted else [] for each, wanted in pairs
+            ]
+
+        records = self._inspect(cache, ["manifests", runtime, checked], inspect)
+        for part, found in zip(self._parts, records, strict=True):
+            for each in starmap(Uninstalled, found):
+                is_sure = each.is_needed and not self.has_external_layer
+                (self.findings.error if is_sure else self.findings.warn)(
+                    part.where,
+                    f"The build does not install from {each.manifest}, so {self.function.id} "
+                    f"lacks its {each.names}.",
+                    each.fix,
+                )
+
+    @property
+    def _parts(self) -> list[ZipSpec]:
+        return [*([self.code] if self.code else []), *self.layers]
+
+    def _inspect(
+        self, cache: Cache, inputs: object, inspect: Callable[[list[ZipFile]], object]
+    ) -> Any:
+        """Returns what `inspect` finds in the zips of the code and the layers, and caches it."""
+        keys = [self.packages[part].key for part in self._parts]
+
+        def run() -> object:
             with ExitStack() as opened:
-                code, *layers = (opened.enter_context(ZipFile(cache.object_path(k))) for k in keys)
-                return _zip_handler_fault(runtime, handler, code, layers) or ()
+                return inspect([opened.enter_context(ZipFile(cache.object_path(k))) for k in keys])
 
-        record = cache.remember(["handler", runtime, handler, keys], inspect)
-        return HandlerFault(*record) if record else None
+        return cache.remember([inputs, keys], run)
 
     def _check_declared_compatibility(self) -> None:
         """Checks the runtimes and architectures that the template's own layers declare."""
@@ -159,10 +230,11 @@ class _FunctionCheck:
                 built_for, file = next(iter(found.items()))
                 # Outside Python, packages often carry binaries that they do not load.
                 is_sure = function.is_python or file == "bootstrap"
+                manifest = "package.json" if function.is_node else "requirements.txt"
                 (self.findings.error if is_sure else self.findings.warn)(
                     part.where,
                     f"{file} is compiled for {built_for}, and {function.id} runs {wanted}.",
-                    "List the package in the requirements.txt of the function or of a shared "
+                    f"List the package in the {manifest} of the function or of a shared "
                     "layer, which are installed for each target.",
                 )
 
@@ -204,89 +276,15 @@ def _check_pins(specs: Iterable[ZipSpec], findings: Findings) -> None:
                 )
 
 
-def _zip_handler_fault(
-    runtime: str, handler: str, code: ZipFile, layers: Sequence[ZipFile]
-) -> HandlerFault | None:
-    if runtime.startswith("python"):
-        return _python_handler_fault(runtime, handler, code, layers)
-    names = code.namelist()
-    if runtime.startswith("provided"):
-        if not any("bootstrap" in archive.namelist() for archive in (code, *layers)):
-            return HandlerFault(f"needs a file called bootstrap for {runtime}", _BUILD_IT, True)
-    elif runtime.startswith(("nodejs", "ruby")) and not layers and not handler.startswith("/"):
-        folder, slash, rest = handler.removeprefix("./").rpartition("/")
-        module = folder + slash + rest.partition(".")[0]
-        suffixes = (
-            (".rb",) if runtime.startswith("ruby") else (".js", ".mjs", ".cjs", "", "/index.js")
+def _check_locks(specs: Iterable[ZipSpec], findings: Findings) -> None:
+    unlocked: set[NodeProject] = set()
+    for spec in specs:
+        unlocked.update(p for each in spec.node_modules for p in each.project.unlocked(PRODUCTION))
+        if spec.esbuild and spec.esbuild.project:
+            unlocked.update(spec.esbuild.project.unlocked(SECTIONS))
+    for where, manager in sorted({(each.where, each.manager) for each in unlocked}):
+        findings.warn(
+            where,
+            "This project has no lock file, so the same commit may build another release later.",
+            f"Run `{manager} install` in its folder, and commit the lock.",
         )
-        is_package = any(name.startswith(f"node_modules/{module}/") for name in names)
-        if not is_package and not any(module + suffix in names for suffix in suffixes):
-            message = f"needs {module}{suffixes[0]}, which is not in the code"
-            return HandlerFault(message, f"Correct it. {_BUILD_IT}", True)
-    for family, endings in _COMPILED.items():
-        if runtime.startswith(family) and not any(name.endswith(endings) for name in names):
-            return HandlerFault(
-                f"needs compiled code, and there is no {endings[0]} file", _BUILD_IT, True
-            )
-    return None
-
-
-def _python_handler_fault(
-    runtime: str, handler: str, code: ZipFile, layers: Sequence[ZipFile]
-) -> HandlerFault | None:
-    module, _, function = handler.rpartition(".")
-    path = module.removeprefix("./").replace(".", "/")
-    if not module:
-        return HandlerFault("does not name a function", "Write it as MODULE.FUNCTION.")
-    sites = ("python/", f"python/lib/{runtime}/site-packages/")
-    for archive, prefix in [(code, ""), *((layer, site) for layer in layers for site in sites)]:
-        names = archive.namelist()
-        for file in (f"{prefix}{path}/__init__.py", f"{prefix}{path}.py"):
-            if file in names:
-                return _source_fault(runtime, file, archive.read(file), function)
-        if any(re.fullmatch(rf"{re.escape(prefix + path)}\.(.*\.)?(so|pyc)", n) for n in names):
-            return None
-    files = [name for name in code.namelist() if name.endswith(".py")]
-    fix = "Correct it. Tests and ignored files are left out; `!NAME` in .tenantryignore keeps one."
-    fix = suggest(f"{path}.py", files, fix)
-    return HandlerFault(f"needs {path}.py, which is not in the code", fix, True)
-
-
-def _source_fault(runtime: str, file: str, source: bytes, function: str) -> HandlerFault | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            names = set(_defined_names(ast.parse(source)))
-    except SyntaxError as error:
-        minor = runtime.rpartition(".")[2]
-        if not minor.isdecimal() or int(minor) > sys.version_info.minor:
-            # It may be syntax that only the newer Python knows, so go by the text.
-            is_named = re.search(rb"\b%b\b|import \*" % re.escape(function.encode()), source)
-            return (
-                None if is_named else HandlerFault(f"is not defined in {file}", "Correct its name.")
-            )
-        message = f"cannot be imported: {file}, line {error.lineno}: {error.msg}"
-        return HandlerFault(message, "Correct the code.")
-    except (ValueError, RecursionError, MemoryError):
-        return None
-    if names & {function, "*", "__getattr__", "globals"}:
-        return None
-    return HandlerFault(
-        f"is not defined in {file}", suggest(function, sorted(names), "Define it there.")
-    )
-
-
-def _defined_names(node: ast.AST) -> Iterator[str]:
-    """Yields the names that a module binds, in any branch."""
-    for child in ast.iter_child_nodes(node):
-        match child:
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                yield child.name
-                yield from (
-                    n for g in ast.walk(child) if isinstance(g, ast.Global) for n in g.names
-                )
-            case ast.alias():
-                yield child.asname or child.name
-            case ast.Name(ctx=ast.Store()) | ast.Name(id="globals"):
-                yield child.id
-            case _:
-                yield from _defined_names(child)

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tenantry.config.links import check_link
+from tenantry.config.links import check_link, link_target
 from tenantry.config.paths import is_tool_folder, why_unreachable
 from tenantry.config.text import read_text, relative_name
 from tenantry.errors import BadInput, Findings, Location, Problem
@@ -33,6 +33,7 @@ _TEST_FILES = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py|.*\.(test|spec)\
 _TEST_SETTINGS = re.compile(r"pytest\.ini|requirements-(test|dev)\.txt")
 _DEPLOY_SETTINGS = re.compile(r"service\.ya?ml|samconfig\.\w+")
 _PACKAGE_MANAGER_FILES = re.compile(r"\.npmrc|\.yarn(rc(\.yml)?)?")  # they may hold a token
+_PLACE_OF_LINKS = re.compile(r"(.*/)?node_modules/(\.bin/|@[^/]+/)?[^/]+")
 README = re.compile(r"readme(\.(md|markdown|rst|txt|adoc))?", re.IGNORECASE)
 
 
@@ -47,6 +48,7 @@ class Selection(Enum):
 class File:
     path: Path
     executable: bool
+    link: str | None = None  # the target of a link that stays a link in the zip
 
 
 Files = Mapping[str, File]  # by the name in the zip
@@ -84,10 +86,21 @@ def copy_files(files: Files, folder: Path) -> None:
 def content_digest(files: Files) -> str:
     digest = hashlib.sha256()
     for name, file in files.items():
-        with file.path.open("rb") as content:
-            checksum = hashlib.file_digest(content, "sha256").hexdigest()
-        digest.update(f"{name!r} {file.executable} {checksum}\n".encode())
+        digest.update(f"{name!r} {file.executable} {file.link or _checksum(file)!r}\n".encode())
     return digest.hexdigest()
+
+
+def _checksum(file: File) -> str:
+    with file.path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def is_git_ignored(root: Path, folder: Path, name: str) -> bool:
+    """Says whether a .gitignore covers this entry of a folder, but not the whole folder."""
+    walker = _Walker(root, Selection.PYTHON, (), checks_links=False)
+    rules = walker.rules_above(folder) + walker.rules_in(folder, "", 0)
+    matches = [each.ignores(name) for each in rules if each.file == ".gitignore"]
+    return next((each for each in reversed(matches) if each is not None), False)
 
 
 @dataclass(frozen=True)
@@ -118,14 +131,14 @@ class _Walker:
         for parent in reversed(folder.parents):
             if parent.is_relative_to(self.root):
                 prefix = folder.relative_to(parent).as_posix() + "/"
-                rules += self._rules(parent, prefix, 0)
+                rules += self.rules_in(parent, prefix, 0)
         # A template that names an ignored folder, such as dist/, wants what is in it.
         return [each for each in rules if not each.ignores("")]
 
     def walk(
         self, folder: Path, prefix: str, rules: list[_Rules], parents: tuple[Path, ...]
     ) -> Iterator[tuple[str, File]]:
-        rules = rules + self._rules(folder, "", len(prefix))
+        rules = rules + self.rules_in(folder, "", len(prefix))
         with os.scandir(folder) as entries:
             names = [entry.name for entry in entries]
         for base in names:
@@ -134,6 +147,9 @@ class _Walker:
             if is_folder and is_tool_folder(path):
                 continue
             if self._is_excluded(path, name + "/" * is_folder, rules):
+                continue
+            if "node_modules/" in prefix and (link := _package_link(parents[0], path, name)):
+                yield name, File(path, False, link)
                 continue
             real = Path(os.path.realpath(path)) if path.is_symlink() else path
             if fault := self._fault(path, real, name, parents):
@@ -183,7 +199,7 @@ class _Walker:
             or _TEST_SETTINGS.fullmatch(name)
         )
 
-    def _rules(self, folder: Path, prefix: str, skip: int) -> list[_Rules]:
+    def rules_in(self, folder: Path, prefix: str, skip: int) -> list[_Rules]:
         rules = []
         takes_ignored = self.selection in (Selection.AS_BUILT, Selection.NODE)
         for name in (".gitignore", IGNORE_FILE)[takes_ignored:]:
@@ -202,6 +218,23 @@ class _Walker:
 
     def _where(self, path: Path) -> Location:
         return Location(relative_name(self.root, path).encode(errors="replace").decode())
+
+
+def _package_link(top: Path, path: Path, name: str) -> str | None:
+    """Returns the target of a package manager's link that stays inside the zip.
+
+    A copy would not do, since Node.js resolves a file's imports from its real place. In the
+    pipeline's source zip, such a link is a small file that holds the target's path.
+    """
+    if path.is_symlink():
+        written = str(path.readlink())
+    elif _PLACE_OF_LINKS.fullmatch(name) and path.is_file() and path.stat().st_size < 1024:
+        written = link_target(path, path.read_bytes()) or ""
+    else:
+        return None
+    target = Path(os.path.normpath(path.parent / written))
+    is_inside = path == top / name and target.is_relative_to(top)
+    return relative_name(path.parent, target) if written and is_inside else None
 
 
 @cache

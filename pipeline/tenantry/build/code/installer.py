@@ -41,6 +41,10 @@ class LambdaTarget:
         return f"{machine}-{'manylinux2014' if is_old else 'manylinux_2_34'}"
 
     @property
+    def is_node(self) -> bool:
+        return self.runtime.startswith("nodejs")
+
+    @property
     def cpu(self) -> str:
         """Returns the architecture as Node.js names it."""
         return "arm64" if self.architecture == "arm64" else "x64"
@@ -176,4 +180,4 @@ def _entries(site: Path, prefix: str) -> Iterator[Entry]:
                 if not _INSTALLER_FILES.fullmatch(row.split(",")[0].lstrip("./"))
             )
             content = "".join(f"{row}\n" for row in sorted(kept)).encode()
-        yield prefix + name, content, bool(path.stat().st_mode & 0o100)
+        yield Entry(prefix + name, content, bool(path.stat().st_mode & 0o100))

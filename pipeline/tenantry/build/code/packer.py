@@ -1,9 +1,6 @@
 """Makes each zip, unless the cache has it."""
 
 import os
-import subprocess
-import tempfile
-import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -12,22 +9,32 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tenantry.build.cache import Cache
-from tenantry.build.code.files import Files, Selection, content_digest, copy_files, select_files
+from tenantry.build.code.commands import run_command
+from tenantry.build.code.executables import with_executables, zip_with_executables
+from tenantry.build.code.files import Files, Selection, content_digest, select_files
 from tenantry.build.code.installer import LambdaTarget, install, uv_settings
+from tenantry.build.code.node.esbuild import Bundler
+from tenantry.build.code.node.managers import install_inputs
+from tenantry.build.code.node.modules import installed_entries
 from tenantry.build.code.requirements import Requirements
-from tenantry.build.code.specs import Command, ZipSpec
-from tenantry.build.code.zips import Entry, Package, add_to_zip, describe, without_times, write_zip
+from tenantry.build.code.specs import NodeModules, ZipSpec
+from tenantry.build.code.zips import (
+    ARCHIVES,
+    Package,
+    add_to_zip,
+    describe,
+    entries_of,
+    read_zip,
+    write_zip,
+)
 from tenantry.errors import BadInput, Findings, Problem, TenantryError
 from tenantry.progress import Progress
-
-ARCHIVES = (".zip", ".jar", ".war")
 
 
 class Packer:
     def __init__(self, root: Path, cache: Cache) -> None:
         self._root = root
         self._cache = cache
-        self._locks: dict[str, threading.Lock] = {}
         self._warnings: list[Problem] = []
 
     def pack_all(
@@ -36,7 +43,8 @@ class Packer:
         """Makes the zips in parallel. One that fails is left out, with its errors in `findings`."""
         packages = {}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            started = {spec: pool.submit(self._pack, spec) for spec in dict.fromkeys(specs)}
+            wanted = dict.fromkeys(spec for spec in specs if not spec.is_refused)
+            started = {spec: pool.submit(self._pack, spec) for spec in wanted}
             for done, (spec, future) in enumerate(started.items(), 1):
                 try:
                     packages[spec] = future.result()
@@ -66,27 +74,52 @@ class Packer:
             raise BadInput([Problem(spec.where, message, fix)]) from error
 
     def _make(self, spec: ZipSpec) -> Package:
+        executables = sorted(spec.executables)
         if command := spec.command:
             sources = self._select(command.sources, Selection.TO_BUILD, spec.without)
             how = [command.text, command.directory, command.result, command.variables]
-            return self._cached(how, [sources], lambda: _run_command(command, sources))
+            return self._cached(
+                [how, executables],
+                [sources],
+                lambda: zip_with_executables(run_command(command, sources), executables),
+            )
+        if esbuild := spec.esbuild:
+            sources = self._select(esbuild.sources, Selection.NODE, spec.without)
+            return Bundler(self._root, self._cache).bundle(esbuild, spec.path, sources)
         files = self._select(spec.path, spec.selection, spec.without)
         if spec.path.suffix in ARCHIVES and spec.path.is_file():
-            return self._cached("archive", [files], spec.path.read_bytes)
-        base = None
+            return self._cached(
+                ["archive", executables],
+                [files],
+                lambda: zip_with_executables(spec.path.read_bytes(), executables),
+            )
+        bases = [self._node_modules(each) for each in spec.node_modules]
         if spec.requirements and spec.target:
-            base = self._dependencies(spec.requirements, spec.target, spec.site)
+            bases.append(self._dependencies(spec.requirements, spec.target, spec.site))
         elif not files:
             message = "There is nothing to zip here once tests and ignored files are left out."
             raise BadInput([Problem(spec.where, message, "Add the code, or correct the path.")])
-        inputs = [spec.prefix, base and base.key]
-        return self._cached(inputs, [files], lambda: self._zip(files, spec.prefix, base))
+        inputs = [spec.prefix, executables, [base.key for base in bases]]
+        return self._cached(inputs, [files], lambda: self._zip(spec, files, bases))
 
-    def _zip(self, files: Files, prefix: str, base: Package | None) -> bytes:
-        entries = _entries(files, prefix)
-        if base is None:
+    def _zip(self, spec: ZipSpec, files: Files, bases: list[Package]) -> bytes:
+        """Adds the files to the zips of their dependencies, the first of which is only copied."""
+        entries = with_executables(entries_of(files, spec.prefix), spec.executables)
+        if not bases:
             return write_zip(entries)
-        return add_to_zip(self._cache.object_path(base.key).read_bytes(), entries)
+        first, *others = (self._cache.object_path(base.key).read_bytes() for base in bases)
+        installed = [entry for other in others for entry in read_zip(other)]
+        return add_to_zip(first, list({e.name: e for e in (*installed, *entries)}.values()))
+
+    def _node_modules(self, modules: NodeModules) -> Package:
+        project, target, prefix = modules.project, modules.target, modules.prefix
+        files = install_inputs(project)
+
+        def make() -> bytes:
+            entries = installed_entries(project, files, target)
+            return write_zip(entry._replace(name=prefix + entry.name) for entry in entries)
+
+        return self._cached([project.where, target, prefix], [files], make)
 
     def _dependencies(
         self, requirements: Requirements, target: LambdaTarget, prefix: str
@@ -108,7 +141,7 @@ class Packer:
         """Returns the cached zip for these inputs, or makes and caches it."""
         digests = list(map(content_digest, sources))
         key = self._cache.key("package", inputs, digests)
-        with self._locks.setdefault(key, threading.Lock()):
+        with self._cache.lock(key):
             record = self._cache.get(key)
             if record and self._cache.object(record["key"]) is not None:
                 return Package(**record)
@@ -119,52 +152,3 @@ class Packer:
             self._cache.put_object(package.key, content)
             self._cache.put(key, asdict(package))
             return package
-
-
-def _entries(files: Files, prefix: str = "") -> list[Entry]:
-    return [(prefix + name, f.path.read_bytes(), f.executable) for name, f in files.items()]
-
-
-def _run_command(command: Command, files: Files) -> bytes:
-    """Runs the command, and returns a zip of what it made.
-
-    It runs on a copy, which keeps the monorepo clean and the cache correct: it sees only
-    hashed files.
-    """
-    with tempfile.TemporaryDirectory(prefix="tenantry-") as name:
-        scratch = Path(name).resolve()
-        sources, artifacts = scratch / "sources", scratch / "artifacts"
-        copy_files(files, sources)
-        (sources / command.directory).mkdir(parents=True, exist_ok=True)
-        artifacts.mkdir()
-        done = subprocess.run(
-            command.text,
-            shell=True,
-            cwd=sources / command.directory,
-            env=os.environ | dict(command.variables) | {"ARTIFACTS_DIR": str(artifacts)},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            check=False,
-        )
-        if done.returncode:
-            tail = done.stdout.decode(errors="replace").splitlines()[-20:]
-            output = "".join(f"\n    {line[:300]}" for line in tail)
-            raise _failed(command, f"ended with code {done.returncode}.{output}")
-        result = artifacts
-        if not any(artifacts.iterdir()):
-            if command.result is None or not (sources / command.result).exists():
-                raise _failed(command, "wrote nothing to $ARTIFACTS_DIR.")
-            result = sources / command.result
-        if result.is_file() and result.suffix in ARCHIVES:
-            return without_times(result.read_bytes())
-        try:
-            made = select_files(scratch, result, Selection.AS_BUILT)
-        except BadInput as error:
-            raise _failed(command, f"made a bad file: {error.problems[0]}") from error
-        return write_zip(_entries(made))
-
-
-def _failed(command: Command, what: str) -> BadInput:
-    fix = f"Make it pass in a clean copy of {command.sources.name}/, without the files git ignores."
-    return BadInput([Problem(command.where, f"The build command `{command.text}` {what}", fix)])

@@ -2,35 +2,39 @@
 
 import os
 import re
-import shlex
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from tenantry.build.cache import Cache
+from tenantry.build.code.commands import Command, read_command
+from tenantry.build.code.executables import function_executables, layer_executables
 from tenantry.build.code.files import Selection
 from tenantry.build.code.installer import LambdaTarget
+from tenantry.build.code.node.build_properties import Esbuild, read_esbuild
+from tenantry.build.code.node.checkout import NodeCheckout
+from tenantry.build.code.node.projects import MANIFEST, NodeProject
 from tenantry.build.code.requirements import Requirements, read_requirements
-from tenantry.build.sources.services import Service
-from tenantry.config.paths import resolve_inside
-from tenantry.config.text import read_text
+from tenantry.build.sources.services import Service, SharedLayer
 from tenantry.errors import Findings, Location
 from tenantry.template.artifacts import Artifact, Content
-from tenantry.template.intrinsics import Unknown, dig, mapping, sequence
+from tenantry.template.intrinsics import Unknown, dig, sequence
 from tenantry.template.nesting import Function, SourceStack
 
 _LAYER_FOLDERS = ("python", "nodejs", "java", "ruby", "extensions")
-_VARIABLES = ("LAMBDA_RUNTIME", "LAMBDA_ARCH")  # that a function's build command gets
-_MANYLINUX = ("manylinux_2_34", "manylinux_2_28", "manylinux2014")  # newest first
+DEFAULT_NODE_TARGET = LambdaTarget("nodejs22.x", "x86_64")  # for a layer that no function takes
+_OWN_METHODS = re.compile(r"python3\.\d+|python-uv|nodejs\d+\.x")
+_OTHER_METHODS = re.compile(r"(java|ruby|go|dotnet|provided)(\d[\w.]*|\.al\d+)?|rust-cargolambda")
 
 
 @dataclass(frozen=True)
-class Command:
-    text: str
-    where: Location
-    sources: Path  # the folder that is copied
-    directory: str  # where it runs, in the copy
-    result: str | None  # what to zip in the copy, if it writes nothing to ARTIFACTS_DIR
-    variables: tuple[tuple[str, str], ...]
+class NodeModules:
+    """A project whose production dependencies go into a zip."""
+
+    project: NodeProject
+    target: LambdaTarget
+    prefix: str  # of its node_modules
 
 
 @dataclass(frozen=True)
@@ -46,24 +50,16 @@ class ZipSpec:
     requirements: Requirements | None = field(default=None, compare=False)
     command: Command | None = None
     without: frozenset[Path] = frozenset()
+    node_modules: tuple[NodeModules, ...] = ()
+    esbuild: Esbuild | None = None
+    executables: frozenset[str] = frozenset()  # patterns of the files that Lambda may execute
+    is_refused: bool = False  # its error has been reported, and no zip is made
 
 
 def target_of(function: Function) -> LambdaTarget | None:
-    if function.is_python and function.runtime and function.architecture:
+    if (function.is_python or function.is_node) and function.runtime and function.architecture:
         return LambdaTarget(function.runtime, function.architecture)
     return None
-
-
-def python_layer(
-    folder: Path, where: Location, requirements: Requirements | None, target: LambdaTarget | None
-) -> ZipSpec:
-    """Returns the spec of a layer, whose Python code Lambda finds only below python/."""
-    is_laid_out = any((folder / name).is_dir() for name in _LAYER_FOLDERS)
-    selection = Selection.AS_BUILT if (folder / "nodejs").is_dir() else Selection.PYTHON
-    prefix = "" if is_laid_out else "python/"
-    return ZipSpec(
-        folder, where, selection, prefix, "python/", target if requirements else None, requirements
-    )
 
 
 @dataclass
@@ -71,6 +67,7 @@ class ZipSpecFactory:
     root: Path
     cache: Cache
     findings: Findings
+    services: Sequence[Service]
     _requirements: dict[Path, Requirements | None] = field(default_factory=dict)
 
     def requirements(self, folder: Path) -> Requirements | None:
@@ -83,20 +80,111 @@ class ZipSpecFactory:
     def of(self, service: Service, stack: SourceStack, artifact: Artifact) -> ZipSpec:
         where = stack.template.at(*artifact.key_path)
         templates = frozenset(each.path for each in service.stack.with_nested())
-        if command := self._command(service, stack, artifact):
-            return ZipSpec(artifact.path, where, command=command, without=templates)
-        if artifact.prop.content is Content.LAYER:
-            return self._layer(service, stack, artifact, where)
         function = stack.functions.get(artifact.resource)
-        if function is None or not (function.is_python or function.runtime is None):
-            return ZipSpec(artifact.path, where, without=templates)
-        requirements = self.requirements(artifact.path)
-        target = target_of(function) if requirements else None
-        if requirements and target is None:
-            self.refuse_unknown_target(stack, function)
-        return ZipSpec(
-            artifact.path, where, Selection.PYTHON, "", "", target, requirements, None, templates
+        is_layer = artifact.prop.content is Content.LAYER
+        executables = self._layer_executables if is_layer else frozenset[str]()
+        executables = function_executables(stack, function) if function else executables
+        spec = ZipSpec(artifact.path, where, without=templates, executables=executables)
+        name = artifact.resource
+        target = target_of(function) if function else _layer_target(service, stack, name, "python")
+        if command := read_command(self.root, service, stack, artifact, target, self.findings):
+            return replace(spec, command=command)
+        method = self._build_method(stack, artifact, function)
+        if is_layer:
+            spec = replace(spec, without=frozenset([stack.path]))
+            return self._own_layer(spec, service, stack, name, method or "")
+        if function is None:
+            return spec
+        if function.is_node or method == "esbuild":
+            if _is_prebuilt(spec, stack, name):
+                return spec
+            if method == "esbuild":
+                return self._bundle(spec, service, stack, function)
+            return self._node_function(spec, stack, function)
+        if function.runtime and not function.is_python:
+            return spec
+        requirements = self.requirements(spec.path)
+        needs_target = requirements or (
+            not function.runtime and self._node.to_install(spec.path, spec.path)
         )
+        if needs_target and target is None:
+            self.refuse_unknown_target(stack, function)
+        target = target if requirements else None
+        return replace(spec, selection=Selection.PYTHON, target=target, requirements=requirements)
+
+    def shared_layer(self, layer: SharedLayer, target: LambdaTarget | None) -> ZipSpec:
+        spec = ZipSpec(layer.folder, layer.where, executables=self._layer_executables)
+        is_for_node = target.is_node if target else not layer.has_python
+        if layer.has_node and is_for_node:
+            return self._node_layer(spec, target, "nodejs/")
+        return self._python_layer(spec, target)
+
+    def has_dependencies(self, layer: SharedLayer, is_for_node: bool) -> bool:
+        if not is_for_node:
+            return self.requirements(layer.folder) is not None
+        folders = (layer.folder, layer.folder / "nodejs") if layer.has_node else ()
+        return any(self._node.to_install(layer.folder, each) for each in folders)
+
+    @cached_property
+    def _node(self) -> NodeCheckout:
+        return NodeCheckout(self.root, self.findings)
+
+    @cached_property
+    def _layer_executables(self) -> frozenset[str]:
+        return layer_executables(s for each in self.services for s in each.stack.with_nested())
+
+    def _build_method(
+        self, stack: SourceStack, artifact: Artifact, function: Function | None
+    ) -> str | None:
+        """Returns the resource's BuildMethod, and refuses one that the build would ignore."""
+        key_path = ("Resources", artifact.resource, "Metadata", "BuildMethod")
+        written = dig(stack.template.body, *key_path)
+        method = None if written is None else stack.scope.known(written)
+        if method is None or method == "makefile" or _OWN_METHODS.fullmatch(method):
+            return method
+        if method == "esbuild" and function and (function.is_node or not function.runtime):
+            return method
+        # A function is refused later, and only if its compiled code turns out to be missing.
+        is_built = function or artifact.path.is_file() or _is_laid_out(artifact.path)
+        if not (_OTHER_METHODS.fullmatch(method) and is_built):
+            self.findings.error(
+                stack.template.at(*key_path),
+                f"Tenantry cannot build {artifact.resource} with the BuildMethod {method}.",
+                "Use makefile, a Python or Node.js runtime, or esbuild for a Node.js function. "
+                "Or add its command under `build:` in service.yaml.",
+            )
+        return None
+
+    def _node_function(self, spec: ZipSpec, stack: SourceStack, function: Function) -> ZipSpec:
+        """Installs each project from the top of the code down to the handler's folder."""
+        handler = Path(os.path.normpath(spec.path / (function.handler or "index")))
+        folders = [each for each in handler.parents if spec.path in each.parents]
+        spec = self._with_modules(spec, [spec.path, *folders], target_of(function))
+        if target_of(function) is None and self._node.to_install(spec.path, spec.path):
+            self.refuse_unknown_target(stack, function)
+        return spec
+
+    def _bundle(
+        self, spec: ZipSpec, service: Service, stack: SourceStack, function: Function
+    ) -> ZipSpec:
+        above = (each for each in (spec.path, *spec.path.parents) if each.is_relative_to(self.root))
+        nearest = next((each for each in above if (each / MANIFEST).is_file()), spec.path)
+        project = self._node.project(nearest)
+        sources = service.folder if spec.path.is_relative_to(service.folder) else spec.path
+        esbuild = read_esbuild(stack, function, spec.path, sources, project, self.findings)
+        return replace(spec, esbuild=esbuild, is_refused=esbuild is None)
+
+    def _with_modules(
+        self, spec: ZipSpec, folders: list[Path], target: LambdaTarget | None
+    ) -> ZipSpec:
+        """Installs these folders' projects, in place of what a developer installed."""
+        modules = tuple(
+            NodeModules(project, target, spec.prefix + _prefix(spec.path, folder))
+            for folder in folders
+            if target and (project := self._node.to_install(spec.path, folder))
+        )
+        without = spec.without | self._node.installed_modules(spec.path)
+        return replace(spec, node_modules=modules, without=without)
 
     def refuse_unknown_target(self, stack: SourceStack, function: Function) -> None:
         setting = "Architectures" if function.runtime else "Runtime"
@@ -106,53 +194,66 @@ class ZipSpecFactory:
             "Write it out, or set its parameter with `value:` in service.yaml.",
         )
 
-    def _layer(
-        self, service: Service, stack: SourceStack, artifact: Artifact, where: Location
+    def _own_layer(
+        self,
+        spec: ZipSpec,
+        service: Service,
+        stack: SourceStack,
+        name: str,
+        method: str,
     ) -> ZipSpec:
-        method = stack.scope.known(
-            dig(stack.resources, artifact.resource, "Metadata", "BuildMethod")
+        python, node = (_layer_target(service, stack, name, each) for each in ("python", "nodejs"))
+        if python and (self.requirements(spec.path) or method.startswith("python")):
+            spec = self._python_layer(replace(spec, without=frozenset()), python)
+            if spec.selection is Selection.PYTHON:
+                return spec
+        if _is_prebuilt(spec, stack, name):
+            return spec
+        # With no function or property to say, only the layout shows that it is for Node.js.
+        node = node or (DEFAULT_NODE_TARGET if (spec.path / "nodejs").is_dir() else None)
+        if node is None:
+            return spec
+        return self._node_layer(spec, node, "nodejs/" if method.startswith("nodejs") else "")
+
+    def _python_layer(self, spec: ZipSpec, target: LambdaTarget | None) -> ZipSpec:
+        """Returns the spec of a layer, whose Python code Lambda finds only below python/."""
+        folder = spec.path
+        requirements = self.requirements(folder)
+        has_node = (folder / "nodejs").is_dir()
+        has_tools = any(any(folder.glob(pattern)) for pattern in spec.executables)
+        is_laid_out = _is_laid_out(folder) or (has_tools and not any(folder.rglob("*.py")))
+        return replace(
+            spec,
+            selection=Selection.AS_BUILT if has_node else Selection.PYTHON,
+            prefix="" if is_laid_out else "python/",
+            site="python/",
+            target=target if requirements else None,
+            requirements=requirements,
+            without=self._node.installed_modules(folder) if has_node else frozenset(),
         )
-        target = _layer_target(service, stack, artifact.resource)
-        requirements = self.requirements(artifact.path) if target else None
-        if target is None or not (requirements or method == target.runtime):
-            return ZipSpec(artifact.path, where, without=frozenset([stack.path]))
-        return python_layer(artifact.path, where, requirements, target)
 
-    def _command(self, service: Service, stack: SourceStack, artifact: Artifact) -> Command | None:
-        name, path = artifact.resource, artifact.path
-        function = stack.functions.get(name)
-        values = (function.runtime, function.architecture) if function else ()
-        known = tuple((k, v) for k, v in zip(_VARIABLES, values, strict=False) if v)
-        if stated := service.settings.build.get(name):
-            sources = service.folder if path.is_relative_to(service.folder) else _folder_of(path)
-            result = os.path.relpath(path, sources)
-            return Command(stated.command, stated.where, sources, ".", result, known)
-        metadata = mapping(stack.resources, name, "Metadata")
-        if metadata.get("BuildMethod") != "makefile":
-            return None
-        where = stack.template.at("Resources", name, "Metadata", "BuildMethod")
-
-        def folder(key: str, default: Path) -> Path:
-            written = metadata.get(key)
-            if not isinstance(written, str):
-                return default
-            found = resolve_inside(self.root, stack.path.parent, written, where, self.findings)
-            return found or default
-
-        sources = folder("ProjectRootDirectory", _folder_of(path))
-        directory = folder("WorkingDirectory", sources)
-        makefile = min(folder("ContextPath", _folder_of(path)).glob("[Mm]akefile"), default=None)
-        if makefile is None:
-            self.findings.error(where, f"{name} has no Makefile.", "Add one beside its code.")
-            return None
-        text = shlex.join(["make", "-f", os.path.relpath(makefile, directory), f"build-{name}"])
-        target = target_of(function) if function else _layer_target(service, stack, name)
-        known += _pip_variables(read_text(makefile, "", Findings()) or "", target)
-        common = Path(os.path.commonpath([sources, directory, makefile.parent]))
-        return Command(text, where, common, os.path.relpath(directory, common), None, known)
+    def _node_layer(self, spec: ZipSpec, target: LambdaTarget | None, prefix: str) -> ZipSpec:
+        """Returns the same for Node.js, with the prefix unless the folder has Lambda's layout."""
+        spec = replace(spec, prefix="" if _is_laid_out(spec.path) else prefix)
+        nested = spec.path / "nodejs"
+        return self._with_modules(spec, [nested if nested.is_dir() else spec.path], target)
 
 
-def _layer_target(service: Service, stack: SourceStack, name: str) -> LambdaTarget | None:
+def _is_prebuilt(spec: ZipSpec, stack: SourceStack, name: str) -> bool:
+    return dig(stack.resources, name, "Metadata", "SkipBuild") is True or not spec.path.is_dir()
+
+
+def _is_laid_out(layer: Path) -> bool:
+    return any((layer / name).is_dir() for name in _LAYER_FOLDERS)
+
+
+def _prefix(top: Path, folder: Path) -> str:
+    return "".join(f"{part}/" for part in folder.relative_to(top).parts)
+
+
+def _layer_target(
+    service: Service, stack: SourceStack, name: str, language: str
+) -> LambdaTarget | None:
     """Returns the layer's target: from its Metadata, else its functions, else its properties."""
     resource, known = stack.resources[name], stack.scope.known
     token = Unknown.OTHER.token(f"{stack.scope.stack}.{name}")
@@ -168,24 +269,5 @@ def _layer_target(service: Service, stack: SourceStack, name: str) -> LambdaTarg
         *(f.architecture for f in users),
         *map(known, sequence(resource, "Properties", "CompatibleArchitectures")),
     ]
-    runtime = next((each for each in runtimes if each and each.startswith("python")), None)
+    runtime = next((each for each in runtimes if re.match(rf"{language}\d", each or "")), None)
     return LambdaTarget(runtime, next(filter(None, architectures), "x86_64")) if runtime else None
-
-
-def _pip_variables(makefile: str, target: LambdaTarget | None) -> tuple[tuple[str, str], ...]:
-    """Points pip at Lambda's platform, which it accepts only when it installs into a folder."""
-    installs = re.findall(r".*pip\S* install .*", makefile.replace("\\\n", " "), re.IGNORECASE)
-    into_folders = all(re.search(r" (-t|--target)[ =]", line) for line in installs)
-    if not (target and installs and into_folders) or "--platform" in makefile:
-        return ()
-    machine, _, newest = target.platform.partition("-")
-    tags = _MANYLINUX[_MANYLINUX.index(newest) :]
-    return (
-        ("PIP_PLATFORM", " ".join(f"{tag}_{machine}" for tag in tags)),
-        ("PIP_PYTHON_VERSION", target.runtime.removeprefix("python")),
-        ("PIP_ONLY_BINARY", ":all:"),
-    )
-
-
-def _folder_of(path: Path) -> Path:
-    return path if path.is_dir() else path.parent

@@ -4,18 +4,27 @@ import io
 import re
 import stat
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from tenantry.build.code.files import Files
 from tenantry.build.code.projects import canonical_name
 from tenantry.model.release import object_key
 
-Entry = tuple[str, bytes, bool]  # name, content, whether it is executable
+ARCHIVES = (".zip", ".jar", ".war")
 
 _DISTRIBUTION = re.compile(r"(?:python/(?:lib/[^/]+/site-packages/)?)?([^/]+)-([^/-]+)\.dist-info/")
 _BINARY = re.compile(r".*\.(so(\.\d+)*|node|pyd|dylib)|(.*/)?bootstrap")
 _PYTHON_TAG = re.compile(r"\.cpython-3(\d+)")
 _ELF_MACHINES = {62: "x86_64", 183: "arm64"}
+
+
+class Entry(NamedTuple):
+    name: str
+    content: bytes  # of a link: its target
+    is_executable: bool = False
+    is_link: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,24 +36,34 @@ class Package:
     distributions: Mapping[str, str]  # each Python package's version
     architectures: Mapping[str, str]  # those of its compiled files, each with an example
     runtimes: Mapping[str, str]  # the same for compiled Python modules
+    externals: Sequence[str] = ()  # what a bundle imports from the runtime or a layer
+
+
+def entries_of(files: Files, prefix: str = "") -> list[Entry]:
+    return [
+        Entry(prefix + name, file.link.encode(), is_link=True)
+        if file.link
+        else Entry(prefix + name, file.path.read_bytes(), file.executable)
+        for name, file in files.items()
+    ]
 
 
 def write_zip(entries: Iterable[Entry], onto: bytes = b"") -> bytes:
     buffer = io.BytesIO(onto)
     with zipfile.ZipFile(buffer, "a" if onto else "w") as archive:
-        for name, content, executable in entries:
+        for name, content, is_executable, is_link in entries:
             info = zipfile.ZipInfo(name, (1980, 1, 1, 0, 0, 0))
             info.create_system = 3  # Unix, whichever system builds it
             # Lambda runs `bootstrap` directly, and some checkouts lose its mode.
-            runs = executable or name == "bootstrap"
-            info.external_attr = (0o100755 if runs else 0o100644) << 16
+            runs = is_executable or name == "bootstrap"
+            info.external_attr = (0o120777 if is_link else 0o100755 if runs else 0o100644) << 16
             archive.writestr(info, content, zipfile.ZIP_DEFLATED, 6)
     return buffer.getvalue()
 
 
 def add_to_zip(base: bytes, entries: list[Entry]) -> bytes:
     """Adds entries to a zip. It is compressed again only if an entry replaces one of its files."""
-    names = {name for name, _, _ in entries}
+    names = {entry.name for entry in entries}
     with _open(base) as archive:
         if names.isdisjoint(archive.namelist()):
             return write_zip(entries, onto=base)
@@ -55,15 +74,22 @@ def add_to_zip(base: bytes, entries: list[Entry]) -> bytes:
 
 def without_times(content: bytes) -> bytes:
     """Rewrites a zip without the times that Maven and `zip` put in, which differ in each build."""
+    return write_zip(sorted(read_zip(content)))
+
+
+def read_zip(content: bytes) -> list[Entry]:
     with _open(content) as archive:
-        files = sorted((i for i in archive.infolist() if not i.is_dir()), key=lambda i: i.filename)
-        if any(stat.S_ISLNK(info.external_attr >> 16) for info in files):
-            return content
-        return write_zip(_entry(archive, info) for info in files)
+        return [_entry(archive, info) for info in archive.infolist() if not info.is_dir()]
+
+
+def modes_in(content: bytes) -> dict[str, int]:
+    with _open(content) as archive:
+        return {i.filename: i.external_attr >> 16 for i in archive.infolist() if not i.is_dir()}
 
 
 def _entry(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Entry:
-    return info.filename, archive.read(info), bool(info.external_attr >> 16 & 0o100)
+    mode = info.external_attr >> 16
+    return Entry(info.filename, archive.read(info), bool(mode & 0o100), stat.S_ISLNK(mode))
 
 
 def _open(content: bytes) -> zipfile.ZipFile:
@@ -89,7 +115,7 @@ def describe(content: bytes) -> Package:
                 distributions[canonical_name(found[1])] = found[2]
             if _BINARY.fullmatch(name) and name.rpartition("/")[0] not in optional:
                 with archive.open(name) as binary:
-                    if architecture := _architecture(binary.read(20)):
+                    if architecture := binary_architecture(binary.read(20)):
                         architectures.setdefault(architecture, name)
                 if tag := _PYTHON_TAG.search(name):
                     runtimes.setdefault(f"python3.{tag[1]}", name)
@@ -98,7 +124,7 @@ def describe(content: bytes) -> Package:
     return Package(key, size, distributions, architectures, runtimes)
 
 
-def _architecture(header: bytes) -> str | None:
+def binary_architecture(header: bytes) -> str | None:
     if header.startswith(b"\x7fELF"):
         return _ELF_MACHINES.get(int.from_bytes(header[18:20], "little"), "another processor")
     if header.startswith((b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")):

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from tenantry.build.cache import open_cache
@@ -49,6 +49,21 @@ class SharedLayer:
     @property
     def logical_id(self) -> str:
         return f"{pascal_case(self.name)}Layer"
+
+    @cached_property
+    def has_node(self) -> bool:
+        is_project = (self.folder / "package.json").is_file() and not self._has_python_files
+        return is_project or (self.folder / "nodejs").is_dir()
+
+    @property
+    def has_python(self) -> bool:
+        """Says whether it suits Python functions, as any layer does that is not only Node.js."""
+        return not self.has_node or self._has_python_files
+
+    @property
+    def _has_python_files(self) -> bool:
+        names = ("python", "extensions", "requirements.txt", "pyproject.toml", "*.py", "*/*.py")
+        return any(any(self.folder.glob(name)) for name in names)
 
 
 def stack_logical_id(service: str) -> str:

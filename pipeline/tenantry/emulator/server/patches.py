@@ -46,6 +46,7 @@ from tenantry.emulator.server import (
     serving,
     stack_sets,
     storage,
+    unzip,
 )
 from tenantry.emulator.server.cloudwatch import alarms, lambda_metrics
 from tenantry.emulator.server.codebuild import api as codebuild
@@ -155,6 +156,10 @@ PATCHES: dict[str, list[Patch]] = {
     # Lambda
     "It lets a function import this machine's packages, which hides a forgotten dependency.": [
         wrap(lambda_runtime, "_detect_runtime_binary", functions.detect_runtime)
+    ],
+    "It unzips a symbolic link as a small file, and drops executable bits.": [
+        replace(lambda_runtime, "zipfile", unzip.ZIPFILE),
+        replace(lambda_svc, "_extract_zip_preserving_mode", unzip.extract),
     ],
     "It keeps a process for every function that was ever called.": [
         wrap(lambda_svc, "acquire_worker", functions.acquire_worker)

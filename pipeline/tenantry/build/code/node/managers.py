@@ -47,7 +47,7 @@ def install_inputs(project: NodeProject) -> dict[str, File]:
         *project.packages,
         *([project.folder] if project.has_install_script else []),
     ]
-    files = {}
+    files: dict[str, File] = {}
     for each in project.linked:
         files |= install_inputs(each)
     for path in filter(Path.exists, paths):
@@ -258,7 +258,7 @@ def run_tool(command: list[str], folder: Path, variables: Mapping[str, str] = {}
     done = subprocess.run(
         [program, *command[1:]],
         cwd=folder,
-        env={**os.environ, "NO_COLOR": "1", "FORCE_COLOR": "0", **variables},
+        env={**os.environ, "NO_COLOR": "1", "FORCE_COLOR": "0", "NODE_PATH": "", **variables},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -1,0 +1,72 @@
+"""Looks for a Python handler in a function's code and layers."""
+
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from zipfile import ZipFile
+
+from tenantry.build.checks.faults import HandlerFault
+from tenantry.words import suggest
+
+
+def python_handler_fault(
+    runtime: str, handler: str, code: ZipFile, layers: Sequence[ZipFile]
+) -> HandlerFault | None:
+    module, _, function = handler.rpartition(".")
+    path = module.removeprefix("./").replace(".", "/")
+    if not module:
+        return HandlerFault("does not name a function", "Write it as MODULE.FUNCTION.")
+    sites = ("python/", f"python/lib/{runtime}/site-packages/")
+    for archive, prefix in [(code, ""), *((layer, site) for layer in layers for site in sites)]:
+        names = archive.namelist()
+        for file in (f"{prefix}{path}/__init__.py", f"{prefix}{path}.py"):
+            if file in names:
+                return source_fault(runtime, file, archive.read(file), function)
+        if any(re.fullmatch(rf"{re.escape(prefix + path)}\.(.*\.)?(so|pyc)", n) for n in names):
+            return None
+    files = [name for name in code.namelist() if name.endswith(".py")]
+    fix = "Correct it. Tests and ignored files are left out; `!NAME` in .tenantryignore keeps one."
+    fix = suggest(f"{path}.py", files, fix)
+    return HandlerFault(f"needs {path}.py, which is not in the code", fix, True)
+
+
+def source_fault(runtime: str, file: str, source: bytes, function: str) -> HandlerFault | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            names = set(_defined_names(ast.parse(source)))
+    except SyntaxError as error:
+        minor = runtime.rpartition(".")[2]
+        if not minor.isdecimal() or int(minor) > sys.version_info.minor:
+            # It may be syntax that only the newer Python knows, so go by the text.
+            is_named = re.search(rb"\b%b\b|import \*" % re.escape(function.encode()), source)
+            return (
+                None if is_named else HandlerFault(f"is not defined in {file}", "Correct its name.")
+            )
+        message = f"cannot be imported: {file}, line {error.lineno}: {error.msg}"
+        return HandlerFault(message, "Correct the code.")
+    except (ValueError, RecursionError, MemoryError):
+        return None
+    if names & {function, "*", "__getattr__", "globals"}:
+        return None
+    return HandlerFault(
+        f"is not defined in {file}", suggest(function, sorted(names), "Define it there.")
+    )
+
+
+def _defined_names(node: ast.AST) -> Iterator[str]:
+    """Yields the names that a module binds, in any branch."""
+    for child in ast.iter_child_nodes(node):
+        match child:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                yield child.name
+                yield from (
+                    n for g in ast.walk(child) if isinstance(g, ast.Global) for n in g.names
+                )
+            case ast.alias():
+                yield child.asname or child.name
+            case ast.Name(ctx=ast.Store()) | ast.Name(id="globals"):
+                yield child.id
+            case _:
+                yield from _defined_names(child)

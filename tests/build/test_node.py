@@ -1,0 +1,290 @@
+"""Node.js dependencies: what is installed, what is kept, and what is refused."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.build.node import call, exports, manifest, node_function, run, tarball, unzip, vendored
+from tests.build.support import built, elf, refused, sam, service
+from tests.support import write
+
+NPM_LOCK = ("npm", "install", "--package-lock-only", "--no-audit")
+SHARED = {".gitignore": "node_modules/\n", ".cfnlintrc": "ignore_templates: ['services/**']\n"}
+RECORD = "echo $npm_config_arch > built-for"
+TARBALLS = {
+    **tarball("tiny"),
+    **tarball("tiny", "2.0.0"),
+    **tarball("linter"),
+    **tarball("intel", cpu=["x64"]),
+    **tarball("arm", cpu=["arm64"], os=["linux"]),
+    **tarball(
+        "tool",
+        files={"bin/cli.js": "#!/usr/bin/env node\r\nconsole.log(require('../index.js'))\r\n"},
+        bin="bin/cli.js",
+        scripts={"postinstall": RECORD},
+    ),
+}
+PLAIN_FUNCTION = """\
+Resources:
+  Fn:
+    Type: AWS::Lambda::Function
+    Properties:
+      {Runtime: nodejs22.x, Handler: app.handle, Code: src, Role: !Sub "${AWS::AccountId}", Layers: [!Ref Own]}
+  Own:
+    Type: AWS::Lambda::LayerVersion
+    Properties: {Content: layer}
+"""
+FILES = {
+    **SHARED,
+    **TARBALLS,
+    "libs/money/package.json": manifest(
+        "money", dependencies={"tiny": "file:../../vendor/tiny-2.0.0.tgz"}
+    ),
+    "libs/money/index.js": "module.exports = require('tiny');\n",
+    **service(
+        "locked",
+        sam(node_function(Architectures="[arm64]")),
+        files={
+            "src/app.py": None,
+            "src/app.js": exports("[require('tiny'), require('money')]"),
+            "src/.npmrc": "fund=false\n",
+            "src/package.json": "\ufeff"
+            + manifest(
+                dependencies=vendored("tiny", "tool") | {"money": "file:../../../libs/money"},
+                optionalDependencies=vendored("intel", "arm"),
+                devDependencies=vendored("linter"),
+                scripts={"prepare": "husky"},
+            ),
+        },
+    ),
+    **service(
+        "tools-only",
+        sam(node_function()),
+        files={
+            "src/app.js": exports(1),
+            "src/package.json": manifest(devDependencies={"never-fetched": "1"}),
+        },
+    ),
+    **service(
+        "committed",
+        sam(node_function()),
+        files={
+            "src/app.js": exports("require('private')"),
+            "src/.gitignore": "!node_modules/\n",
+            "src/package.json": manifest(dependencies={"private": "1", "@aws-sdk/client-s3": "3"}),
+            # pnpm's layout, as a source zip leaves its links
+            "src/node_modules/private": ".pnpm/private@1/node_modules/private",
+            "src/node_modules/.pnpm/private@1/node_modules/private/index.js": "module.exports = require('inner')",
+            "src/node_modules/.pnpm/private@1/node_modules/inner": "../../inner@1/node_modules/inner",
+            "src/node_modules/.pnpm/inner@1/node_modules/inner/index.js": "module.exports = 'by hand'",
+        },
+    ),
+    "shared_layers/common/package.json": manifest(dependencies=vendored("tiny", up=2)),
+    **service(
+        "layered",
+        PLAIN_FUNCTION,
+        "layers: [common]\n",
+        files={
+            "src/app.js": "const a = require('tiny');\n" + exports("[a, require('linter')]"),
+            "layer/nodejs/package.json": manifest(dependencies=vendored("linter", up=4)),
+        },
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = write(tmp_path_factory.mktemp("node"), FILES)
+    run(root / "services/locked/src", *NPM_LOCK, "--ignore-scripts")
+    return root
+
+
+@pytest.fixture(scope="module")
+def shop(root):
+    return built(root)
+
+
+def code(shop, name):
+    return shop.object(shop.resources(name)["Fn"])
+
+
+def test_production_dependencies_are_installed_for_the_functions_architecture(shop, root, tmp_path):
+    assert call(tmp_path, code(shop, "locked")) == ["tiny 1.0.0", "tiny 2.0.0"]
+    modules = tmp_path / "task/node_modules"
+    assert {each.name for each in modules.iterdir()} == {".bin", "arm", "money", "tiny", "tool"}
+    assert (modules / "tool/built-for").read_text() == "arm64\n"
+    assert run(tmp_path, modules / ".bin/tool") == "tool 1.0.0\n"
+    assert not (tmp_path / "task/.npmrc").exists()
+    assert not (root / "services/locked/src/node_modules").exists()
+
+
+def test_a_committed_node_modules_ships_with_its_links(shop, tmp_path):
+    assert call(tmp_path, code(shop, "committed")) == "by hand"
+
+
+def test_own_and_shared_layers_are_installed(shop, tmp_path):
+    shared = shop.object(shop.root["Resources"]["CommonLayerNodejs22XX8664"])
+    own = shop.object(shop.resources("layered")["Own"])
+    assert len(shop.properties("layered", "Fn")["Layers"]) == 2
+    assert call(tmp_path, code(shop, "layered"), own, shared) == ["tiny 1.0.0", "linter 1.0.0"]
+
+
+def test_another_checkout_with_a_developers_modules_and_real_links_is_the_same(
+    shop, root, tmp_path
+):
+    other = shutil.copytree(root, tmp_path / "a b/ü", ignore=shutil.ignore_patterns(".tenantry"))
+    for name in ("locked", "tools-only"):
+        write(other, {f"services/{name}/src/node_modules/tiny/index.js": "stale"})
+    link = other / "services/committed/src/node_modules/private"
+    target = link.read_text()
+    link.unlink()
+    link.symlink_to(target)
+    assert built(other).release == shop.release
+
+
+def test_an_edit_to_a_handler_runs_no_package_manager(shop, root, tmp_path, monkeypatch):
+    other = shutil.copytree(root, tmp_path / "other")
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", os.devnull)
+        edited = built(other, {"services/locked/src/app.js": exports("require('tool')")})
+    assert call(tmp_path, code(edited, "locked")) == "tool 1.0.0"
+
+
+def test_git_says_whether_node_modules_is_committed(tmp_path):
+    files = {
+        "src/app.js": exports(1),
+        "src/package.json": manifest(devDependencies={"a": "1"}),
+        "src/node_modules/a/index.js": "",
+    }
+    write(tmp_path, SHARED | service("kept", sam(node_function()), files=files))
+    run(tmp_path, "git", "init")
+    run(tmp_path, "git", "add", "--force", "services")
+    write(tmp_path, service("dropped", sam(node_function()), files=files))
+    run(tmp_path, "git", "add", "services")
+    shop = built(tmp_path)
+    assert "node_modules/a/index.js" in shop.files(shop.resources("kept")["Fn"])
+    assert "node_modules/a/index.js" not in shop.files(shop.resources("dropped")["Fn"])
+    [warning] = shop.warnings
+    assert "`!node_modules/`" in warning.fix
+
+
+@pytest.mark.parametrize(
+    ("package", "lock"),
+    [
+        ("npm", NPM_LOCK),
+        ("pnpm@10", ("pnpm", "install", "--lockfile-only")),
+        ("yarn@1", ("yarn", "install")),
+        ("@yarnpkg/cli-dist@4", ("yarn", "install", "--mode=update-lockfile")),
+    ],
+    ids=["npm", "pnpm", "yarn-classic", "yarn-berry"],
+)
+def test_a_workspace_is_installed_from_its_lock_until_that_is_stale(tmp_path, package, lock):
+    wanted = vendored("tiny") | {"money": "workspace:*" if package[0] in "p@" else "*"}
+    # pnpm fails when it has to skip a local tarball, unlike a registry's package.
+    optional = vendored("arm") if package.startswith("pnpm") else vendored("intel", "arm")
+    files = {
+        **SHARED,
+        **TARBALLS,
+        "package.json": manifest("all", private=True, workspaces=["libs/**", "services/*/src"]),
+        "libs/money/package.json": manifest("money", dependencies=vendored("tool", up=2)),
+        "libs/money/index.js": "module.exports = require('tool');\n",
+        "libs/other/package.json": manifest("other", dependencies=vendored("linter", up=2)),
+        **service(
+            "app",
+            sam(node_function(Architectures="[arm64]")),
+            files={
+                "src/app.js": exports("[require('tiny'), require('money')]"),
+                "src/package.json": manifest(dependencies=wanted, optionalDependencies=optional),
+            },
+        ),
+    }
+    if package.startswith("pnpm"):
+        files["pnpm-workspace.yaml"] = "packages: ['libs/**', 'services/*/src']\n"
+    root = write(tmp_path / "shop", files)
+    fetch = () if package == "npm" else ("npx", "--yes", "--prefer-offline", f"--package={package}")
+    run(root, *fetch, *lock, YARN_ENABLE_IMMUTABLE_INSTALLS="false")
+    shop = built(root)
+    assert call(tmp_path, code(shop, "app")) == ["tiny 1.0.0", "tool 1.0.0"]
+    names = {each.name for each in (tmp_path / "task/node_modules").iterdir()}
+    assert (names, shop.warnings) == ({".bin", "arm", "money", "tiny", "tool"}, [])
+
+    more = {
+        "services/app/src/package.json": manifest(
+            dependencies=wanted | {"linter2": "file:../../../vendor/tiny-2.0.0.tgz"}
+        )
+    }
+    [error] = refused(root, more).errors
+    assert "lock" in error.where.file
+    assert "does not match services/app/src/package.json" in error.message
+    assert f"`{lock[0]} install`" in error.fix
+
+
+def test_a_project_with_no_lock_is_installed_with_a_warning(tmp_path):
+    files = {
+        "src/app.js": exports("require('ms')('2s')"),
+        "src/package.json": manifest(dependencies={"ms": "^2"}),
+    }
+    shop = built(tmp_path / "shop", SHARED | service("app", sam(node_function()), files=files))
+    assert (unzip(code(shop, "app"), tmp_path / "task") / "node_modules/ms/index.js").is_file()
+    [warning] = shop.warnings
+    assert (warning.where.file, "no lock file" in warning.message) == (
+        "services/app/src/package.json",
+        True,
+    )
+
+
+FAULTS = {
+    "json": (
+        {"package.json": '{\n"dependencies": {"a": "1",}}'},
+        "package.json:2: This is not valid JSON",
+    ),
+    "path": ({"package.json": manifest(dependencies={"a": "file:../a"})}, "neither a tarball"),
+    "outside": (
+        {"package.json": manifest(dependencies={"a": "file:/usr"})},
+        "outside the monorepo",
+    ),
+    "two-locks": ({"package.json": "{}", "yarn.lock": "", "package-lock.json": ""}, "may disagree"),
+    "addon": (
+        {"package.json": manifest(dependencies=vendored("addon"))},
+        "addon was compiled for arm64, and the function runs nodejs22.x on x86_64",
+    ),
+    "unlisted": (
+        {"app.js": "require('./lib')\n", "lib.js": "const {\n  a,\n} = require('left-pad');\n"},
+        "needs left-pad, which lib.js imports",
+    ),
+    "old-sdk": ({"app.js": "const AWS = require('aws-sdk')\n"}, "provides only version 3"),
+    "module": ({"app.js": "export const handle = 1\n"}, "Lambda reads it as CommonJS"),
+    "extension": ({"app.mjs": "import './lib'\n", "lib.mjs": ""}, "with its extension"),
+    "typescript": ({"app.ts": ""}, "BuildMethod: esbuild"),
+}
+HARMLESS = """\
+const fs = require("fs/promises"), url = "http://example.com/*";
+const { S3 } = require("@aws-sdk/client-s3");
+/*
+const old = require("commented");
+*/
+const script = `
+import quoted from "quoted";
+`;
+try {
+  require("optional");
+} catch {}
+"""
+
+
+@pytest.fixture(scope="module")
+def errors(tmp_path_factory):
+    files = SHARED | tarball("addon", files={"build/Release/addon.node": elf("arm64")})
+    for name, (own, _) in (FAULTS | {"harmless": ({"app.js": HARMLESS}, "")}).items():
+        files |= service(name, sam(node_function()), files={f"src/{k}": v for k, v in own.items()})
+    return refused(tmp_path_factory.mktemp("faults"), files).errors
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_function_that_could_not_start_is_refused(errors, name):
+    assert FAULTS[name][1] in "\n".join(str(e) for e in errors if f"/{name}/" in e.where.file)
+
+
+def test_only_certain_imports_are_checked(errors):
+    assert not [each for each in errors if "harmless" in each.where.file]
