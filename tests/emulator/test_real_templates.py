@@ -93,8 +93,9 @@ def test_what_aws_refuses_still_fails(new_stack):
     def failure(definition):
         return new_stack().create(template({"R": definition}), "ROLLBACK_COMPLETE").failures()["R"]
 
-    owner = new_stack().create(template({"R": archive("taken")}))
+    owner = new_stack().create(template({"R": archive("taken"), "T": activity("taken")}))
     assert "already exists" in failure(archive("taken"))
+    assert "already exists" in failure(activity("taken"))
     assert (
         "Validation"
         in new_stack()
@@ -235,3 +236,13 @@ def test_saved_state_keeps_inert_resources_and_rules_with_older_ids(aws):
     stack.delete()
     again = Stack(stack.client).create(version("a"), "ROLLBACK_COMPLETE")
     assert "already exists" in again.failures()["A"]
+
+    owner, document = Stack(stack.client), version("b")
+    imported = {"ResourceType": "AWS::Events::Archive", "LogicalResourceId": "A"}
+    change_set = owner.change_set(
+        {"Resources": {"A": document["Resources"]["A"]}},
+        ChangeSetType="IMPORT",
+        ResourcesToImport=[imported | {"ResourceIdentifier": {"ArchiveName": "kept"}}],
+    )
+    owner.client.execute_change_set(ChangeSetName=change_set["ChangeSetId"])
+    assert owner.wait("IMPORT_COMPLETE").update(document).outputs == outputs

@@ -97,6 +97,7 @@ def test_a_widened_policy_reads_as_statements():
         (group(source="SourceSecurityGroupId: sg-1"), group(source="CidrIp: 0.0.0.0/0")),
         ("", "{Type: AWS::EC2::SecurityGroupIngress, Properties: {GroupId: a, CidrIpv6: '::/0'}}"),
         (api("security: [{Pool: []}]"), api("")),
+        (api("x-amazon-apigateway-auth: {type: AWS_IAM}"), api("")),
         (api("", "security: [{Pool: []}], "), api("security: [{NONE: []}]")),
         ("{Type: AWS::Lambda::Url, Properties: {AuthType: AWS_IAM}}",
          "{Type: AWS::Lambda::Url, Properties: {AuthType: NONE}}"),

@@ -323,12 +323,16 @@ def _open_routes(resource: Resource) -> Iterator[str]:
     paths = resource.get("Body", "paths") if resource.type in APIS else None
     for path, method in product(paths if isinstance(paths, Fields) else (), METHODS):
         operation = at(paths, path, method)
-        if isinstance(operation, Fields):
+        if isinstance(operation, Fields) and not _needs_iam(operation):
             requirements = listed(operation.get("security", resource.get("Body", "security")))
             if not requirements or any(
                 requirement in ({}, {"NONE": ()}) for requirement in requirements
             ):
                 yield f"{'ANY' if '-' in method else method.upper()} {path}"
+
+
+def _needs_iam(operation: Fields) -> bool:
+    return str(at(operation, "x-amazon-apigateway-auth", "type")).upper() == "AWS_IAM"
 
 
 def _ingress_rules(resource: Resource) -> Iterator[Fields]:

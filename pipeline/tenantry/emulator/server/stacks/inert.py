@@ -3,8 +3,10 @@
 Its schema decides what is refused, what replaces it, and which names must be unique.
 """
 
+import re
 import uuid
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ministack.core.responses import get_account_id, get_region
@@ -14,7 +16,6 @@ from tenantry.emulator.server import Json, Original
 from tenantry.emulator.server.stacks import schemas
 from tenantry.emulator.server.stacks.placeholders import placeholder
 
-HANDLER: Json = {}  # stands in ministack's table of handlers, so that it accepts the type
 # Ref gives the parts of an identifier with bars between them. These give something else.
 REF_PARTS = {
     "AWS::ApiGatewayV2::Deployment": "DeploymentId",
@@ -28,6 +29,7 @@ REF_PARTS = {
     "AWS::EC2::EIP": "PublicIp",
     "AWS::Events::EventBusPolicy": "StatementId",
 }
+PARENT = re.compile("(Id|Identifier|Arn|ARN|Name)$")
 
 
 @dataclass
@@ -41,12 +43,14 @@ state = SavedNames()
 
 
 def add_types(handlers: Json) -> Json:
-    handlers |= {kind: HANDLER for kind in schemas.all_types() if kind not in handlers}
+    """Adds the types that ministack lacks to its table of handlers, so that it accepts them."""
+    for kind in schemas.all_types().keys() - handlers.keys():
+        handlers[kind] = {"inert": True, "import": partial(_import, kind)}
     return handlers
 
 
 def is_inert(kind: str) -> bool:
-    return provisioners._RESOURCE_HANDLERS.get(kind) is HANDLER
+    return "inert" in provisioners._RESOURCE_HANDLERS.get(kind, {})
 
 
 def create(resource: Json, properties: Json) -> None:
@@ -61,8 +65,14 @@ def create(resource: Json, properties: Json) -> None:
         parts[key] = placeholder(kind, key, own) if given is None else given
     resource["PhysicalResourceId"] = "|".join(map(str, parts.values())) or generated
     resource["Attributes"] = {key: parts[key] for key in schemas.attributes(kind) if key in parts}
-    if name := given_name(kind, properties):
-        state.owners[_key(kind, name)] = resource["PhysicalResourceId"]
+    state.owners[_own_key(resource, properties)] = resource["PhysicalResourceId"]
+
+
+def _import(kind: str, identifier: Json) -> tuple[str, Json]:
+    name = given_name(kind, identifier)
+    if _key(kind, name) not in state.owners:
+        raise ValueError(f"Resource of type '{kind}' with identifier '{name}' was not found.")
+    return state.owners[_key(kind, name)], {}
 
 
 def update(resource: Json, old: Json, new: Json) -> None:
@@ -73,8 +83,7 @@ def update(resource: Json, old: Json, new: Json) -> None:
 
 
 def delete(resource: Json) -> None:
-    kind = resource["ResourceType"]
-    key = _key(kind, given_name(kind, resource["Properties"]))
+    key = _own_key(resource, resource["Properties"])
     if state.owners.get(key) == resource["PhysicalResourceId"]:
         del state.owners[key]
 
@@ -83,14 +92,10 @@ def validate(kind: str, properties: Json) -> None:
     if kind not in schemas.types_in(get_region()):
         raise ValueError(f"Template format error: Unrecognized resource types: [{kind}]")
     schema = schemas.schema(kind)
-    problems = [
-        f"required key [{k}] not found" for k in schema.get("required", ()) if k not in properties
-    ]
-    problems += [
-        f"extraneous key [{k}] is not permitted"
-        for k in properties
-        if k not in schema["properties"]
-    ]
+    missing = sorted(schema.get("required", []) - properties.keys())
+    unknown = sorted(properties.keys() - schema["properties"].keys())
+    problems = [f"required key [{key}] not found" for key in missing]
+    problems += [f"extraneous key [{key}] is not permitted" for key in unknown]
     if problems:
         raise ValueError(f"Model validation failed (#: {'; '.join(problems)})")
 
@@ -104,8 +109,13 @@ def replaces(kind: str, old: Json, new: Json) -> bool:
 
 
 def given_name(kind: str, properties: Json) -> str | None:
-    """Returns the resource's identifier, if the template gives all of it."""
-    parts = [schemas.value_at(properties, key.split(".")) for key in _identifier(kind)]
+    """Returns what identifies the resource, if the template gives all of it."""
+    keys, names = _identifier(kind), _name_properties(kind)
+    if names and len(keys) == 1 and keys[0].upper().endswith("ARN"):
+        # The ARN is made from the name, and from whatever the resource belongs to.
+        parents = [key for key in _fixed(kind) if key in properties and PARENT.search(key)]
+        keys = list(dict.fromkeys([*parents, names[0]]))
+    parts = [schemas.value_at(properties, key.split(".")) for key in keys]
     return "|".join(map(str, parts)) if parts and None not in parts else None
 
 
@@ -135,9 +145,17 @@ def _identifier(kind: str) -> list[str]:
     return schemas.names(schemas.schema(kind).get("primaryIdentifier", []))
 
 
+def _fixed(kind: str) -> list[str]:
+    return schemas.names(schemas.schema(kind).get("createOnlyProperties", []))
+
+
 def _name_properties(kind: str) -> list[str]:
-    fixed = schemas.names(schemas.schema(kind).get("createOnlyProperties", []))
-    return [key for key in ("Name", f"{kind.rpartition('::')[2]}Name") if key in fixed]
+    return [key for key in ("Name", f"{kind.rpartition('::')[2]}Name") if key in _fixed(kind)]
+
+
+def _own_key(resource: Json, properties: Json) -> str:
+    kind = resource["ResourceType"]
+    return _key(kind, given_name(kind, properties) or resource["PhysicalResourceId"])
 
 
 def _key(kind: str, name: str | None) -> str:
