@@ -19,7 +19,8 @@ def test_the_reference_is_up_to_date():
 def test_every_command_has_help_and_json():
     for path, command in REFERENCE["commands"](REFERENCE["get_command"](REFERENCE["app"])):
         assert command.help, path
-        assert any("--json" in parameter.opts for parameter in command.params), path
+        has_json = any("--json" in parameter.opts for parameter in command.params)
+        assert has_json or command.name == "dev", path  # which has no result: it runs until Ctrl-C
 
 
 def test_help_imports_nothing_heavy():

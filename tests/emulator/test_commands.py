@@ -6,6 +6,7 @@ import boto3
 import pytest
 from tenantry.emulator import launcher
 
+from tests.dev.running import WATCHING, Dev
 from tests.embedded import Embedded
 from tests.support import tenantry, write
 
@@ -15,6 +16,7 @@ MONOREPO = {
     "services/orders/template.yaml": """
         Transform: AWS::Serverless-2016-10-31
         Resources:
+          Table: {Type: AWS::Serverless::SimpleTable, Properties: {TableName: orders}}
           Echo:
             Type: AWS::Serverless::Function
             Properties: {CodeUri: src, Handler: app.handler, Runtime: python3.13, Timeout: 30}
@@ -64,6 +66,27 @@ def test_a_deployed_function_answers_after_down_and_up(root):
     assert "It has: Echo." in tenantry(root, *call[:3], "orders.Eko", expect=2).err
 
 
+def test_dev_and_the_fleet_deploy_the_same_names_and_invoke_finds_the_newer(root):
+    def save(version):
+        write(root, {"services/orders/src/app.py": f"def handler(*_):\n    return {version}\n"})
+
+    def answer(*options):
+        found = tenantry(root, "local", "invoke", "acme", "orders.Echo", "--json", *options).json
+        return found["payload"], found["outdated"]
+
+    save(1)
+    with Dev(root) as dev:
+        dev.until(WATCHING)
+        dev.interrupt()
+    assert answer() == (1, False)
+    save(2)
+    tenantry(root, "--local", "apply", "--yes")
+    assert answer() == (2, False)
+    assert answer("--dev") == (1, True)
+    save(3)
+    assert answer() == (2, True)
+
+
 def test_an_account_that_a_new_file_names_exists_with_our_roles(root):
     write(root, {"tenant_params/later.yaml": 'account: "200000000002"\n'})
     try:
@@ -82,6 +105,7 @@ def test_an_account_that_a_new_file_names_exists_with_our_roles(root):
         (("env", "acne"), "acme"),
         (("env", "acme", "--region", "us-east-1"), "Use eu-central-1"),
         (("invoke", "acme", "orders.Echo", "--payload", "{id}"), "not JSON"),
+        (("invoke", "acme", "orders.Echo", "--payload-file", "none.json"), "Cannot read"),
     ],
 )
 def test_bad_arguments(root, arguments, message):

@@ -54,6 +54,10 @@ OPERATION_RATES = {
     "list_accounts_for_parent": 5.0,
     "get_function": 15.0,
     "get_function_configuration": 15.0,
+    "list_functions": 5.0,  # these three share Lambda's 15
+    "update_function_code": 5.0,
+    "update_function_configuration": 5.0,
+    "filter_log_events": 5.0,
     "describe_alarms": 9.0,
     "describe_alarm_history": 3.0,
 }

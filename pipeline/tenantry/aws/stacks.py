@@ -27,6 +27,8 @@ def parse_template(template: object) -> Any:
 
 
 class InfrastructureStack:
+    backoff = BOOTSTRAP_BACKOFF
+
     def __init__(self, aws: Aws, name: str, region: str | None = None) -> None:
         self._api = aws.api("cloudformation", region)
         self.name = name
@@ -95,7 +97,7 @@ class InfrastructureStack:
         def is_idle(status: str | None) -> bool:
             return status is None or status in NEVER_CREATED or not status.endswith("_IN_PROGRESS")
 
-        return poll(self._api.clock, self.status, is_idle, backoff=BOOTSTRAP_BACKOFF)
+        return poll(self._api.clock, self.status, is_idle, backoff=self.backoff)
 
     def _first_failure(self) -> str:
         """Describes the first failure of the last operation. Later ones follow from it."""

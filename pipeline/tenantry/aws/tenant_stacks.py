@@ -1,5 +1,6 @@
 """Reads one instance's stacks and calls its functions, inside the tenant's account."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -43,6 +44,7 @@ class FailedResource:
 class InvocationResult:
     payload: Any
     error: str | None  # what the function raised
+    log_tail: str = ""  # the last 4 KB, if it was asked for
 
 
 class TenantStacks:
@@ -111,21 +113,25 @@ class TenantStacks:
             f"in {self.key.region}."
         )
 
-    def invoke(self, function_name: str, event: object) -> InvocationResult:
+    def invoke(self, function_name: str, event: object, tail: bool = False) -> InvocationResult:
         reply = self.api("lambda", TenantRole.OPERATOR).call(
-            "invoke", FunctionName=function_name, Payload=json.dumps(event).encode()
+            "invoke",
+            FunctionName=function_name,
+            Payload=json.dumps(event).encode(),
+            **({"LogType": "Tail"} if tail else {}),
         )
+        log = base64.b64decode(reply.get("LogResult", "")).decode(errors="replace")
         text = reply["Payload"].read().decode(errors="replace")
         try:
             payload = json.loads(text or "null")
         except ValueError:
             payload = text
         if not reply.get("FunctionError"):
-            return InvocationResult(payload, None)
+            return InvocationResult(payload, None, log)
         details = payload if isinstance(payload, dict) else {"errorMessage": payload}
         parts = (details.get("errorType"), details.get("errorMessage"))
         return InvocationResult(
-            payload, ": ".join(str(part) for part in parts if part) or "function error"
+            payload, ": ".join(str(part) for part in parts if part) or "function error", log
         )
 
     def root_cause(self, stack_id: str | None = None) -> FailedResource | None:

@@ -3,15 +3,20 @@
 import json
 import os
 import shlex
+import sys
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tenantry.cli.options import Json, add_group, invocation
 from tenantry.cli.output import HINTS, PROGRESS, show, tell
+from tenantry.config.text import decode
 from tenantry.emulator import following, launcher, workflows
+from tenantry.emulator.tenants import LocalTenant
 from tenantry.errors import Exit, UsageError
+from tenantry.report.deployed import log_lines
 from tenantry.workflows.context import Context
 
 app = typer.Typer()
@@ -20,9 +25,17 @@ commands = add_group(
 )
 
 LAST_LINES = 25  # of a failed action's log
+MAX_PAYLOAD_BYTES = 6 * 1024**2  # Lambda's limit
 
 Region = Annotated[
     str | None, typer.Option("--region", metavar="REGION", help="Default: the tenant's first.")
+]
+Dev = Annotated[
+    bool | None,
+    typer.Option(
+        "--dev/--no-dev",
+        help="The stack of `tenantry dev`, or the fleet's. Default: the one in use.",
+    ),
 ]
 Execution = Annotated[
     str | None, typer.Option(metavar="ID", help="Which execution. Default: the newest.")
@@ -55,10 +68,13 @@ def env(
         str | None, typer.Argument(help="Default: the infrastructure account.")
     ] = None,
     region: Region = None,
+    dev: Dev = None,
     as_json: Json = False,
 ) -> None:
     """Print the variables that point an AWS client at an embedded account."""
-    variables = workflows.environment(_checkout(ctx), tenant, region)
+    checkout = _checkout(ctx)
+    found = LocalTenant(checkout, tenant, region, dev) if tenant else None
+    variables = workflows.environment(checkout, found, region)
     # A profile, or an endpoint for one service, would lead a client past ours.
     stray = sorted(n for n in os.environ.keys() - variables.keys() if n.startswith("AWS_"))
     lines = [f"unset {shlex.quote(name)}" for name in stray]
@@ -73,14 +89,25 @@ def invoke(
     function: Annotated[
         str, typer.Argument(metavar="SERVICE.FUNCTION", help="A function's logical id.")
     ],
-    payload: Annotated[str, typer.Option(metavar="JSON", help="The event.")] = "{}",
+    payload: Annotated[str | None, typer.Option(metavar="JSON", help="The event.")] = None,
+    payload_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file with the event, or - for stdin.")
+    ] = None,
     region: Region = None,
+    dev: Dev = None,
     as_json: Json = False,
 ) -> None:
-    """Call a tenant's function, and print what it returns."""
-    answer = workflows.invoke(_checkout(ctx), tenant, function, _event(payload), region)
+    """Call a tenant's function, and print its log and what it returns."""
+    event = _event(payload, payload_file)
+    answer = LocalTenant(_checkout(ctx), tenant, region, dev).invoke(function, event)
+    logs = log_lines(answer.log) if answer.log else []
+    if logs and not as_json:
+        print("\n".join(logs), file=sys.stderr, flush=True)
     document = {"payload": answer.payload, "error": answer.error}
+    document |= {"logs": logs, "outdated": bool(answer.outdated)}
     show(as_json, document, json.dumps(answer.payload, indent=2))
+    if answer.outdated:
+        tell(f"warning: {answer.outdated}")
     if answer.error:
         tell(f"error: {function} failed: {answer.error}")
         raise typer.Exit(Exit.FAILED)
@@ -152,14 +179,29 @@ def _show_execution(context: Context, execution: str, follow: bool, as_json: boo
         raise typer.Exit(Exit.FAILED)
 
 
-def _event(payload: str) -> object:
+def _event(payload: str | None, file: Path | None) -> object:
+    if file and payload is not None:
+        raise UsageError("--payload and --payload-file both give the event.", "Leave one out.")
     try:
-        event = json.loads(payload)
+        event = json.loads(_read_payload(file) if file else "{}" if payload is None else payload)
         json.dumps(event, allow_nan=False)
     except (ValueError, RecursionError) as error:
-        fix = """Quote it for the shell, as in --payload '{"id": 1}'."""
+        if file:
+            raise UsageError(f"{file} is not JSON: {error}", "Correct it.") from error
+        fix = """Quote it for the shell, as in --payload '{"id": 1}', or use --payload-file."""
         raise UsageError(f"--payload is not JSON: {error}", fix) from error
     return event
+
+
+def _read_payload(file: Path) -> str:
+    try:
+        with sys.stdin.buffer if str(file) == "-" else file.open("rb") as source:
+            content = source.read(MAX_PAYLOAD_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.", "Name another file.") from error
+    if len(content) > MAX_PAYLOAD_BYTES:
+        raise UsageError(f"{file} is over Lambda's limit of 6 MiB.", "Send a smaller event.")
+    return decode(content)
 
 
 def _checkout(ctx: typer.Context) -> workflows.LocalCheckout:

@@ -27,6 +27,7 @@ class Entry(NamedTuple):
 SECTIONS = {
     "For developers": {
         "new": Entry("scaffold", "Start a service or a shared layer."),
+        "dev": Entry("dev", "Run one tenant, and put each edit into it as you save."),
         "validate": Entry("monorepo", "Check every file of the monorepo."),
         "schema": Entry("monorepo", "Write JSON Schemas for your editor."),
         "build": Entry("build", "Build the release."),

@@ -50,7 +50,7 @@ class Hints:
         if hint[1] not in ("init", "demo", "--fleet"):
             if given.fleet_option:
                 words += ["--fleet", shlex.quote(_printable(str(given.fleet_option)))]
-            if given.local and hint[1] not in ("local", "--local"):
+            if given.local and hint[1] not in ("local", "--local", "dev"):
                 words.append("--local")
         return " ".join(words)
 

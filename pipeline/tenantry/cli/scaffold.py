@@ -17,7 +17,8 @@ Name = Annotated[str, typer.Argument(help="Also the name of its folder.")]
 
 NEXT_STEPS = """
 Try it without an AWS account:
-  tenantry local up
+  tenantry dev              # runs one tenant as you edit
+  tenantry local up         # installs the whole fleet
   tenantry --local apply"""
 
 

@@ -9,18 +9,16 @@ from pathlib import Path
 
 from tenantry.aws.session import Aws
 from tenantry.aws.stacks import InfrastructureStack
-from tenantry.aws.tenant_stacks import InvocationResult, TenantStacks
 from tenantry.config.roster import load_roster
 from tenantry.emulator import following, launcher, source
 from tenantry.emulator.connect import administrator, connect, open_accounts
 from tenantry.emulator.environment import client_environment
 from tenantry.emulator.inert import inert_notice
-from tenantry.errors import BadInput, TenantryError, UsageError
+from tenantry.emulator.tenants import LocalTenant, choose_region
+from tenantry.errors import BadInput, UsageError
 from tenantry.installation.access import management_template
 from tenantry.installation.bootstrap import bootstrap
-from tenantry.model.records import InstanceKey
 from tenantry.model.settings import Fleet, SourceSettings
-from tenantry.model.tenants import find_tenants
 from tenantry.workflows.context import Checkout
 
 
@@ -71,39 +69,16 @@ def _install_management_role(server: launcher.Server, fleet: Fleet) -> None:
         stack.deploy(management_template(fleet))
 
 
-def environment(checkout: LocalCheckout, tenant: str | None, region: str | None) -> dict[str, str]:
+def environment(
+    checkout: LocalCheckout, tenant: LocalTenant | None, region: str | None
+) -> dict[str, str]:
     """Returns the variables that point a client at a tenant, or at the infrastructure account."""
     if tenant is None:
         account, fleet = checkout.aws.names.account, checkout.fleet
-        region = _region(region, (fleet.home_region, *fleet.regions), "The fleet")
+        region = choose_region(region, (fleet.home_region, *fleet.regions), "The fleet")
     else:
-        account, region = _instance_key(checkout, tenant, region)
+        account, region = tenant.key()
     return client_environment(launcher.require(checkout.root).endpoint, account, region)
-
-
-def invoke(
-    checkout: LocalCheckout, tenant: str, function: str, event: object, region: str | None
-) -> InvocationResult:
-    """Calls a tenant's function, which is named as SERVICE.FUNCTION."""
-    key = _instance_key(checkout, tenant, region)
-    instance = checkout.ledger.instances.get(f"{key.account}#{key.region}")
-    if instance is None or instance.runs is None or instance.stack_id is None:
-        raise TenantryError(
-            f"Nothing is deployed for {tenant} in {key.region}.", "Run `tenantry --local apply`."
-        )
-    stacks = TenantStacks(checkout.aws, key, instance.stack_id)
-    services = {
-        service.id: stacks.service_stacks[service.logical_id]
-        for service in checkout.store.release(instance.runs.release).services
-        if service.logical_id in stacks.service_stacks
-    }
-    service, _, logical_id = function.partition(".")
-    functions = {
-        resource.logical_id: resource.physical_id
-        for resource in stacks.walk(_one_of(services, service, f"{tenant} has no service"))
-        if resource.type == "AWS::Lambda::Function"
-    }
-    return stacks.invoke(_one_of(functions, logical_id, f"{service} has no function"), event)
 
 
 def push(checkout: LocalCheckout, ref: str | None) -> str:
@@ -142,26 +117,3 @@ def _open_pushed_accounts(checkout: LocalCheckout, commit: source.LocalCommit) -
         except (BadInput, UsageError):
             return  # bad files are pushed all the same, for the pipeline to report
     open_accounts(checkout.root, roster)
-
-
-def _instance_key(checkout: LocalCheckout, name: str, region: str | None) -> InstanceKey:
-    [tenant] = find_tenants(checkout.roster.tenants, [name])
-    region = _region(region, tenant.regions, tenant.name)
-    account = checkout.ledger.account_of(tenant)
-    if account is None:
-        raise TenantryError(f"{tenant.name} has no account yet.", "Run `tenantry --local apply`.")
-    return InstanceKey(account, region)
-
-
-def _region(asked: str | None, regions: tuple[str, ...], owner: str) -> str:
-    if asked and asked not in regions:
-        raise UsageError(f"{owner} is not in {asked}.", f"Use {' or '.join(sorted(set(regions)))}.")
-    return asked or regions[0]
-
-
-def _one_of(known: dict[str, str], name: str, lacking: str) -> str:
-    """Looks a name up. `lacking` begins the error if it is not there."""
-    if name not in known:
-        listed = ", ".join(sorted(known)) or "none"
-        raise UsageError(f'{lacking} "{name}".', f"Write SERVICE.FUNCTION. It has: {listed}.")
-    return known[name]

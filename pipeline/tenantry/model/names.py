@@ -135,3 +135,18 @@ class Names:
     def object_url(self, region: str, key: str, bucket: str | None = None) -> str:
         suffix = "amazonaws.com.cn" if self.partition == "aws-cn" else "amazonaws.com"
         return f"https://{bucket or self.release_bucket(region)}.s3.{region}.{suffix}/{key}"
+
+
+class DevNames(Names):
+    """The names of `tenantry dev`, in a developer's account. No fleet's name begins as they do."""
+
+    @property
+    def stack(self) -> str:
+        return f"dev-{self.prefix}"
+
+    @property
+    def records_bucket(self) -> str:
+        return self.release_bucket(self.home_region)
+
+    def release_bucket(self, region: str) -> str:
+        return f"dev-tenantry-{self.account}-{region}"

@@ -38,6 +38,7 @@ from ministack.services.cloudformation import (
 
 from tenantry.emulator.server import (
     api_gateway,
+    function_logs,
     functions,
     integrations,
     json_api,
@@ -160,6 +161,13 @@ PATCHES: dict[str, list[Patch]] = {
     "It unzips a symbolic link as a small file, and drops executable bits.": [
         replace(lambda_runtime, "zipfile", unzip.ZIPFILE),
         replace(lambda_svc, "_extract_zip_preserving_mode", unzip.extract),
+    ],
+    "It logs neither a handler that cannot be loaded nor Python's loggers below WARNING.": [
+        wrap(lambda_runtime, "_detect_runtime_binary", function_logs.with_logging),
+        wrap(lambda_svc, "_execute_function_warm", function_logs.log_failed_start),
+    ],
+    "Its streams in a shared log group do not name their function.": [
+        replace(lambda_svc, "_emit_lambda_logs", function_logs.emit)
     ],
     "It keeps a process for every function that was ever called.": [
         wrap(lambda_svc, "acquire_worker", functions.acquire_worker)

@@ -1,0 +1,63 @@
+"""Makes functions log what they would on Lambda, where they would."""
+
+from datetime import UTC, datetime
+from time import time
+from typing import Any
+from uuid import uuid4
+
+from ministack.services import cloudwatch_logs
+
+from tenantry.emulator.server import Json, Original
+
+TRACE_FOLLOWS = "\n\nThe handler could not be loaded:\n"
+# What a worker reports when it cannot load its handler, and the same with the stack trace.
+INIT_ERRORS = {
+    '"error": str(e)})': f'"error": str(e) + {TRACE_FOLLOWS!r} + traceback.format_exc()}})',
+    "error: e.message\n": f"error: e.message + {TRACE_FOLLOWS!r} + e.stack\n",
+}
+# Lambda's Python runtime installs a handler, so `logger.setLevel("INFO")` is all that code needs.
+ROOT_HANDLER = """
+import logging
+logging.basicConfig(format="[%(levelname)s]\\t%(message)s")
+"""
+
+
+def with_logging(original: Original, runtime: str) -> tuple[str, str]:
+    """Returns a worker's program and script."""
+    program, script = original(runtime)
+    for old, new in INIT_ERRORS.items():
+        script = script.replace(old, new)
+    return program, ROOT_HANDLER + script if runtime.startswith("python") else script
+
+
+def log_failed_start(original: Original, *call: Any) -> Json:
+    result: Json = original(*call)
+    if result.get("error") and not result.get("log"):
+        message, _, trace = result["body"]["errorMessage"].partition(TRACE_FOLLOWS)
+        return result | {
+            "body": result["body"] | {"errorMessage": message},
+            "log": trace or message,
+        }
+    return result
+
+
+def emit(function: Json, request: str, log: str, _: bool, milliseconds: int, **__: Any) -> None:
+    """Writes one call's log. Outside a function's default group, the stream has its name."""
+    config = function.get("config") or function
+    name, version = config["FunctionName"], config.get("Version", "$LATEST")
+    default = f"/aws/lambda/{name}"
+    group = (config.get("LoggingConfig") or {}).get("LogGroup") or default
+    writer = "" if group == default else name
+    stream = f"{datetime.now(UTC):%Y/%m/%d}/{writer}[{version}]{uuid4().hex}"
+    lines = [
+        f"START RequestId: {request} Version: {version}",
+        *(log.removesuffix("\n").split("\n") if log else ()),
+        f"END RequestId: {request}",
+        f"REPORT RequestId: {request}\tDuration: {milliseconds} ms\t"
+        f"Billed Duration: {milliseconds} ms\tMemory Size: {config.get('MemorySize', 128)} MB",
+    ]
+    address, now = {"logGroupName": group, "logStreamName": stream}, int(time() * 1000)
+    cloudwatch_logs._create_log_group(address)  # it answers with an error if the group exists
+    cloudwatch_logs._create_log_stream(address)
+    events = [{"timestamp": now, "message": line} for line in lines]
+    cloudwatch_logs._put_log_events(address | {"logEvents": events})
