@@ -204,6 +204,19 @@ def test_a_second_stack_moves_nothing_and_waits_for_the_first(tmp_path):
     assert "Outputs" not in both
 
 
+def test_stacks_share_a_providers_role_and_each_keeps_its_grants(tmp_path):
+    def granting(action):
+        statement = {"Effect": "Allow", "Action": action, "Resource": "*"}
+        document = {"Version": "2012-10-17", "Statement": [statement]}
+        properties = {"PolicyName": "P", "Roles": ["provider"], "PolicyDocument": document}
+        return {"Resources": {"Policy": {"Type": "AWS::IAM::Policy", "Properties": properties}}}
+
+    second = stack("B", granting("s3:PutObject"), after=["A"])
+    result = built(tmp_path, app(files=assembly(second, stack("A", granting("s3:GetObject")))))
+    statements = result.properties("shop", "Policy")["PolicyDocument"]["Statement"]
+    assert [each["Action"] for each in statements] == ["s3:GetObject", "s3:PutObject"]
+
+
 def test_service_yaml_selects_a_stage(tmp_path):
     result = built(tmp_path, app(files=stages(), settings="cdk_stacks: [Prod/*]"))
     assert result.resources("shop").keys() == {"ProdTopic"}

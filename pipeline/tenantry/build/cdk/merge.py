@@ -4,8 +4,9 @@ A resource is then known by its service and logical id alone. So adding a stack,
 moving a construct between two of them moves no resource.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from typing import Any
 
 from tenantry.build.cdk.app import CdkApp
@@ -30,23 +31,26 @@ def merge_stacks(
     owners: dict[tuple[str, str], str] = {}
     by_path = {stack.path: stack for stack in stacks}
     resolver = _ImportResolver(stacks, nested)
-    for stack in stacks:
-        earlier = [name for path in stack.after for name in _last_resources(by_path[path])]
-        for section, entries in _waiting_for(stack.template, earlier).items():
+    for path in TopologicalSorter({stack.path: stack.after for stack in stacks}).static_order():
+        stack = by_path[path]
+        earlier = [name for each in stack.after for name in _last_resources(by_path[each])]
+        template = _waiting_for(stack.template, earlier, mapping(merged, "Resources"))
+        for section, entries in template.items():
             if section == "Transform":
                 names = [*sequence(merged, section), *(sequence(entries) or [entries])]
                 merged[section] = [name for i, name in enumerate(names) if name not in names[:i]]
             elif section not in SECTIONS:
                 merged.setdefault(section, entries)
             for name, entry in entries.items() if section in SECTIONS else ():
-                if section == "Outputs" and resolver.is_internal(stack, name):
+                # CDK makes these outputs only for the app's other stacks.
+                if section == "Outputs" and name.startswith(_GENERATED_OUTPUTS) and stacks[1:]:
                     continue
                 first = merged.setdefault(section, {}).setdefault(name, entry)
-                owner = owners.setdefault((section, name), stack.path)
-                if owner != stack.path and not _is_shared(section, name, first, entry):
+                owner = owners.setdefault((section, name), path)
+                if owner != path and not _share(section, first, entry):
                     findings.error(
                         app.where,
-                        f"The stacks {owner} and {stack.path} both have {name} in {section}, and "
+                        f"The stacks {owner} and {path} both have {name} in {section}, and "
                         "a service's stacks are deployed as one.",
                         "Give the newer construct another id. If the stacks are alternatives, "
                         f"such as Dev and Prod, {SELECT_FIX}.",
@@ -54,16 +58,31 @@ def merge_stacks(
     return dict(resolver.resolve(merged))
 
 
-def _is_shared(section: str, name: str, first: Any, second: Any) -> bool:
+def _share(section: str, first: Any, second: Any) -> bool:
+    """Makes the first entry serve both stacks, or returns False if it cannot."""
     if section != "Resources":
         return bool(first == second)
-    is_same = all(first.get(key) == second.get(key) for key in ("Type", "Properties", "Condition"))
-    return is_same and first["Type"] in _SHAREABLE
+
+    def essence(resource: Any) -> object:
+        properties = mapping(resource, "Properties") | {"Description": "", "PolicyDocument": ""}
+        return resource["Type"], resource.get("Condition"), properties
+
+    if first["Type"] not in _SHAREABLE or essence(first) != essence(second):
+        return False
+    ours, theirs = (
+        sequence(each, "Properties", "PolicyDocument", "Statement") for each in (first, second)
+    )
+    ours += [statement for statement in theirs if statement not in ours]
+    return True
+
+
+def _depends_on(resource: Any) -> list[str]:
+    stated = resource.get("DependsOn", [])
+    return [stated] if isinstance(stated, str) else list(stated)
 
 
 def _needs(resource: Any) -> set[str]:
-    depends_on = sequence(resource, "DependsOn") or [resource.get("DependsOn")]
-    return {*filter(None, depends_on), *(name for name, _ in references(resource))}
+    return {*_depends_on(resource), *(name for name, _ in references(resource))}
 
 
 def _last_resources(stack: CdkStack) -> list[str]:
@@ -76,12 +95,16 @@ def _last_resources(stack: CdkStack) -> list[str]:
     return sorted(resources.keys() - {name for each in resources.values() for name in _needs(each)})
 
 
-def _waiting_for(template: dict[str, Any], earlier: list[str]) -> dict[str, Any]:
+def _waiting_for(
+    template: dict[str, Any], earlier: list[str], shared: Collection[str]
+) -> dict[str, Any]:
     """Returns the template with its first resources, and so all, waiting for the earlier ones."""
     resources = dict(mapping(template, "Resources"))
-    for name, resource in resources.items():
-        if earlier and not _needs(resource) & resources.keys():
-            resources[name] = resource | {"DependsOn": [each for each in earlier if each != name]}
+    own = resources.keys() - shared
+    for name in own if earlier else ():
+        if not _needs(resources[name]) & own:
+            needed = {*earlier, *_depends_on(resources[name])}
+            resources[name] = resources[name] | {"DependsOn": sorted(needed)}
     return template | {"Resources": resources}
 
 
@@ -91,10 +114,6 @@ class _ImportResolver:
 
     stacks: Sequence[CdkStack]
     nested: dict[str, Any]
-
-    def is_internal(self, stack: CdkStack, output: str) -> bool:
-        """Says whether CDK made this output only for another of the app's stacks."""
-        return len(self.stacks) > 1 and output.startswith(_GENERATED_OUTPUTS)
 
     def resolve(self, template: dict[str, Any], passed: dict[str, Any] | None = None) -> Any:
         """Resolves a template's imports. A nested one gets parameters, which go in `passed`."""

@@ -48,7 +48,10 @@ _FIXED = {
 _LOOKUP = re.compile(r"Cannot retrieve value from context provider (\S+)")
 # Frames inside libraries would push the message out of the end of the output.
 _NOISE = re.compile(
-    r"\s*$|\s+(at |\.\.\.).*(node_modules|node:|aws-cdk-lib|/lib/program\.js|<anon)"
+    r"^[\s^~]*\n"
+    r"|^ +(at |\.\.\.).*(node_modules|node:|aws-cdk-lib|program\.js|<anonymous>).*\n"
+    r'|^  File ".*/site-packages/.*\n(    .*\n)*',
+    re.MULTILINE,
 )
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f]")
 
@@ -106,7 +109,7 @@ def run_app(app: CdkApp, root: Path, commands: Sequence[Path]) -> AppOutput:
 
 
 def _failure(app: CdkApp, code: int, output: str) -> BadInput:
-    lines = [line for line in output.splitlines() if not _NOISE.match(line)]
+    lines = _NOISE.sub("", output).splitlines()
     tail = "".join(f"\n    {line[:400]}" for line in lines[-25:])
     if lookup := _LOOKUP.search(output):
         message = f"The app makes the lookup {lookup[1]}, which needs one account and region."
@@ -115,7 +118,8 @@ def _failure(app: CdkApp, code: int, output: str) -> BadInput:
         return app.refusal(
             f"The app bundles an asset in Docker, and the build runs no Docker.{tail}",
             "Use Code.fromAsset with no bundling, and the build installs the folder's "
-            "requirements.txt or package.json. Or use NodejsFunction, or `bundling.local`.",
+            "requirements.txt or package.json. Or use `bundling.local`, or NodejsFunction with "
+            "esbuild in package.json.",
         )
     if shutil.which("node") is None:
         message = "CDK needs Node.js, and there is no `node` on the PATH."
