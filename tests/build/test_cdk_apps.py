@@ -16,6 +16,7 @@ import os
 
 import aws_cdk as cdk
 from aws_cdk import aws_lambda as lambda_, aws_s3_assets as assets, aws_sqs as sqs
+from aws_cdk import aws_s3 as s3, aws_s3_deployment as deployment
 from settings import TIMEOUT
 
 with open(%r, "a") as runs:
@@ -46,6 +47,9 @@ worker = function(
     nested, "Worker", lambda_.Code.from_asset("settings"), timeout=cdk.Duration.seconds(TIMEOUT)
 )
 worker.add_environment("QUEUE", queue.queue_url)
+sources = [deployment.Source.asset("site")]
+bucket = s3.Bucket(nested, "Web")
+deployment.BucketDeployment(nested, "Upload", sources=sources, destination_bucket=bucket)
 app.synth()
 """
 
@@ -68,7 +72,7 @@ def test_assets_and_nested_stacks_go_into_the_release(tmp_path):
     files |= {"libs/layer/python/shared.py": "", "shared_layers/common/common.py": ""}
     first = built(root, files)
     assert not first.warnings
-    assert not re.search("cdk-|aws:cdk|Token|ImportValue", json.dumps(first.release.templates))
+    assert not re.search(r"hnb659|aws:cdk|Token\[|ImportValue", json.dumps(first.release.templates))
 
     def of_type(result, kind):
         [found] = [each for each in result.resources("shop").values() if each["Type"] == kind]
@@ -91,6 +95,10 @@ def test_assets_and_nested_stacks_go_into_the_release(tmp_path):
     passed = of_type(first, "AWS::CloudFormation::Stack")["Properties"]["Parameters"]
     queue = passed[worker(first)["Environment"]["Variables"]["QUEUE"]["Ref"]]["Ref"]
     assert first.resources("shop")[queue]["Type"] == "AWS::SQS::Queue"
+
+    nested = first.nested(of_type(first, "AWS::CloudFormation::Stack"))["Resources"].values()
+    [upload] = [each for each in nested if each["Type"] == "Custom::CDKBucketDeployment"]
+    assert first.files(upload["Properties"]["SourceObjectKeys"]) == {"index.html": b"<p>"}
 
     # An edit to a handler needs no synthesis, and still publishes a version.
     edited = built(root, {"services/shop/src/app.py": HANDLER + "# edited"})

@@ -228,6 +228,8 @@ class _FunctionCheck:
         ):
             if wanted and found and wanted not in found:
                 built_for, file = next(iter(found.items()))
+                if self.stack.is_synthesized and file.startswith("awscli/"):
+                    continue  # CDK's layer for BucketDeployment, which runs without its C module
                 # Outside Python, packages often carry binaries that they do not load.
                 is_sure = function.is_python or file == "bootstrap"
                 manifest = "package.json" if function.is_node else "requirements.txt"

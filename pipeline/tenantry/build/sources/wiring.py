@@ -127,6 +127,7 @@ class Wiring:
             for stack in service.stack.with_nested()
             for artifact in stack.artifacts
             if artifact.prop.content in (Content.FUNCTION, Content.LAYER)
+            and not (artifact.is_cdk_asset and artifact.path.is_file())  # CDK has built it
         ]
         for name, command in settings.build.items():
             what = f"{service.id} has no function or layer with local code called"
