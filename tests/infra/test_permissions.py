@@ -122,6 +122,18 @@ def test_who_may(template, access, allowed):
     assert who_may(template, access) == allowed
 
 
+@pytest.mark.parametrize(
+    "action", ["PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "PartiQLUpdate"]
+)
+def test_no_step_before_the_approval_can_expedite_or_supersede(template, action):
+    """Both are requests in the ledger. Taking the lock or the fleet's record would do as well."""
+    for name in ("control", "lock", "head"):
+        allowed = who_may(template, Access(f"dynamodb:{action}", LEDGER, partition(name)))
+        assert allowed <= ({*WRITERS, "approver policy"} if name == "control" else WRITERS)
+    mixed = {"dynamodb:LeadingKeys": ["drift", "control"]}
+    assert who_may(template, Access(f"dynamodb:{action}", LEDGER, mixed)) <= WRITERS
+
+
 @pytest.mark.parametrize("action", ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"])
 @pytest.mark.parametrize("key", [ZIP, MANIFEST, WHEEL, artifact("Handoff"), artifact("FanOut")])
 def test_nobody_may_use_a_strangers_bucket_that_has_our_name(template, action, key):

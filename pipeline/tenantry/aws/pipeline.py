@@ -8,7 +8,7 @@ from itertools import islice
 from tenantry.aws.s3 import Bucket
 from tenantry.aws.session import Aws, AwsError, Reply
 
-APPROVE, CANARY, FAN_OUT = "Approve", "Canary", "FanOut"
+BUILD, GATE, APPROVE, CANARY, FAN_OUT = "Build", "Gate", "Approve", "Canary", "FanOut"
 APPROVAL_DAYS = 7  # then CodePipeline fails the action
 GONE = ("PipelineNotFoundException", "PipelineExecutionNotFoundException")
 MAX_SUMMARY_LENGTH = 512
@@ -96,6 +96,15 @@ class Pipeline:
         )
         found = reply["pipelineExecution"].get("artifactRevisions", ())
         return [(each["revisionId"], each.get("revisionSummary", "")) for each in found]
+
+    def running(self) -> list[Execution]:
+        """Lists the executions that run, oldest first. A fleet may have no pipeline."""
+        try:
+            return [run for run in reversed(self.executions()) if run.running]
+        except AwsError as error:
+            if error.code not in GONE:
+                raise
+            return []
 
     def is_running(self, execution: str) -> bool:
         return any(found.id == execution and found.running for found in self.executions())

@@ -45,6 +45,8 @@ SECTIONS = {
         "pause": Entry("rollout", "Start no further tenant until you resume."),
         "resume": Entry("rollout", "End a pause, or confirm a wave."),
         "abort": Entry("rollout", "Stop the rollout, and roll it back."),
+        "expedite": Entry("rollout", "Drop the running rollout's bakes."),
+        "supersede": Entry("rollout", "End the rollout without a rollback, for a fix."),
         "rollback": Entry("rollout", "Take back a release or a change of values."),
     },
     "For whoever is on call": {

@@ -17,11 +17,13 @@ from tenantry.model.settings import Roster
 from tenantry.plan.forecast import expedited
 from tenantry.report import migrations
 from tenantry.report import plan as report
+from tenantry.report.fleet.queue import queued_document
 from tenantry.words import abbreviate, count
 from tenantry.workflows import apply as rollouts
 from tenantry.workflows import recovery
 from tenantry.workflows.context import Context
 from tenantry.workflows.plan import plan_release, saved_plan
+from tenantry.workflows.queue import read_queue
 
 app = typer.Typer()
 
@@ -78,6 +80,47 @@ def abort(
         show_result(result, as_json)
     else:
         _show_request(result, as_json)
+
+
+@app.command("expedite")
+def expedite_rollout(
+    ctx: typer.Context,
+    reason: Annotated[str, typer.Option(help="Why it cannot wait, for the history.")],
+    as_json: Json = False,
+) -> None:
+    """Drop the running rollout's bakes, the present one too. Its waves and checks stay."""
+    _show_request(rollouts.expedite(checkout(ctx), reason), as_json)
+
+
+@app.command()
+def supersede(
+    ctx: typer.Context, reason: Reason = "", yes: Yes = False, as_json: Json = False
+) -> None:
+    """End the running rollout where it is, without a rollback, so that a fix can go next.
+
+    The fix is planned from what each tenant runs, and needs its own approval. This command asks
+    first if no run of the pipeline is queued.
+    """
+    context = checkout(ctx)
+    rollout = rollouts.advancing_rollout(context, "superseded")
+    queued = read_queue(context.aws, rollout)
+    if not queued:
+        question = f"No run is queued, so release {rollout.release[:8]} would stay half out."
+        confirm(f"{question} Supersede it anyway?", yes)
+    with _explaining_interrupts():
+        result = rollouts.supersede(context, reason)
+    driven = isinstance(result, rollouts.Requested) and result.driven
+    lines = [f"The rollout of release {rollout.release[:8]} is superseded. Nobody is rolled back."]
+    if driven:
+        lines.append("It starts no further tenant, and ends when those under way have finished.")
+    elif isinstance(result, rollouts.Requested):
+        lines.append("No run is driving it now, so it stays open until the next rollout begins.")
+    if queued:
+        lines.append("The queued run then makes its plan. Read it with `tenantry review`.")
+    else:
+        lines.append("Push the fix, or run `tenantry apply`. To go back, run `tenantry rollback`.")
+    document = _request_document(rollouts.Requested("superseded", rollout, driven))
+    show(as_json, document | {"queued": list(map(queued_document, queued))}, "\n".join(lines))
 
 
 @app.command()
@@ -223,15 +266,17 @@ def show_without_rollout(plan: Plan, as_json: bool) -> None:
 
 
 def _show_request(request: rollouts.Requested, as_json: bool) -> None:
-    rollout = request.rollout
-    document = {
+    text = f"The rollout of release {request.rollout.release[:8]} is {request.action}."
+    show(as_json, _request_document(request), text if request.driven else f"{text} {NO_DRIVER}")
+
+
+def _request_document(request: rollouts.Requested) -> dict[str, object]:
+    return {
         "action": request.action,
-        "plan": rollout.plan,
-        "release": rollout.release,
+        "plan": request.rollout.plan,
+        "release": request.rollout.release,
         "driven": request.driven,
     }
-    text = f"The rollout of release {rollout.release[:8]} is {request.action}."
-    show(as_json, document, text if request.driven else f"{text} {NO_DRIVER}")
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def _uninterrupted() -> Iterator[None]:
 
 def _encode_like(saved: bytes, text: str) -> bytes:
     """Encodes text as `saved` was. Each line that it had before keeps its own line end."""
-    codec = json.detect_encoding(saved)
+    codec: str = json.detect_encoding(saved)
     if saved.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
         codec += "-be"  # Python would write the machine's byte order
         text = f"\ufeff{text}"

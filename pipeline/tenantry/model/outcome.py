@@ -42,12 +42,14 @@ class RolloutResult:
             counts = f"{len(self.done):,} done, {len(behind):,} behind"
             return f"Partial: {counts}: {abbreviate(behind)}."
         verb = "Rolled back" if self.outcome is Outcome.ROLLED_BACK else "Halted"
+        verb = "Superseded" if self.rollout.superseded else verb
         what = f"release {release}" if self.is_release else f"the changes on release {release}"
         return f"{verb} {what}. {self.rollout.failure}"
 
     def document(self) -> dict[str, object]:
         return {
             "outcome": self.outcome,
+            "superseded": self.rollout.superseded,
             "plan": self.rollout.plan,
             "release": self.rollout.release,
             "reason": self.rollout.failure,

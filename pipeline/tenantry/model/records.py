@@ -232,6 +232,8 @@ class Rollout(Extensible):
     outcome: Outcome | None = None
     ended: float | None = None
     phase: Phase | None = None  # None: a version that had no phases wrote this
+    # It halts to make way for a fix. This is no outcome, which earlier versions could not read.
+    superseded: bool = False
 
 
 @dataclass(frozen=True)
@@ -279,6 +281,8 @@ class Control(Extensible):
     confirmed: int = -1  # index of the last step that may go on
     abort: str | None = None  # who asked, and why
     keep: bool = False  # an abort leaves tenants where they are
+    expedite: str | None = None  # the reason
+    supersede: str | None = None  # who asked, and why
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tenantry.words import abbreviate, duration, moment, short, timestamp
 
 ROLLOUT_COLUMNS = (
     *("started", "release", "commit", "plan", "approver", "approved"),
-    *("seconds", "outcome", "expedited", "failure"),
+    *("seconds", "outcome", "expedited", "failure", "superseded"),
 )
 EVENT_COLUMNS = ("at", "action", "caller", "reason", "plan", "release", "tenants")
 
@@ -23,12 +23,17 @@ def rollout_document(rollout: Rollout) -> Json:
         **fields(rollout, "release commit plan approver"),
         "approved": timestamp(rollout.approved_at),
         "seconds": None if rollout.ended is None else round(rollout.ended - rollout.started, 1),
-        **fields(rollout, "outcome expedited failure"),
+        **fields(rollout, "outcome expedited failure superseded"),
     }
 
 
 def event_document(event: Event) -> Json:
     return {"at": timestamp(event.at)} | fields(event, "action caller reason plan release tenants")
+
+
+def outcome_text(rollout: Rollout) -> str:
+    is_superseded = rollout.superseded and rollout.outcome
+    return "superseded" if is_superseded else (rollout.outcome or "open").replace("_", " ")
 
 
 def rollout_table(rollouts: Sequence[Rollout]) -> RenderableType:
@@ -41,7 +46,7 @@ def rollout_table(rollouts: Sequence[Rollout]) -> RenderableType:
             text(short(r.release)),
             text((r.commit or "")[:7]),
             text("" if r.ended is None else duration(r.ended - r.started)),
-            text((r.outcome or "open").replace("_", " "), style(r)),
+            text(outcome_text(r), style(r)),
             text(_caller(r.approver)),
             text("; ".join(filter(None, [r.expedited and f"expedited: {r.expedited}", r.failure]))),
         ]

@@ -46,6 +46,10 @@ class Controls:
             self.withdraw_fan_out()
         if self._control.abort and state.is_advancing:
             raise state.stop(self._control.abort, roll_back=not self._control.keep)
+        if self._control.supersede and state.is_advancing:
+            raise state.stop(self._control.supersede, roll_back=False, superseded=True)
+        if self._control.expedite and state.is_advancing and not state.rollout.expedited:
+            state.update(expedited=self._control.expedite)
         if state.phase is Phase.PROVING:
             self._health.watch()
         return self._control
@@ -71,7 +75,7 @@ class Controls:
     @property
     def paused(self) -> bool:
         """Tells whether the last poll found a pause."""
-        return self._control.paused and not self._control.abort
+        return self._control.paused and not (self._control.abort or self._control.supersede)
 
     def checkpoint(self) -> None:
         """Waits for as long as the rollout is paused. Nothing new starts without passing here."""

@@ -188,6 +188,10 @@ def record_snapshot(
     ledger.instances.put(changed)
     ledger.instances.delete(i for key, i in stored.items() if key not in snapshot.instances)
     if old := head.rollout:
+        asked = ledger.controls.get()
+        if asked and asked.rollout == old.id and asked.supersede:
+            is_ending = old.failure or old.outcome
+            old = old if is_ending else replace(old, failure=asked.supersede, superseded=True)
         closed = replace(
             old,
             outcome=old.outcome or Outcome.HALTED,

@@ -89,13 +89,15 @@ class RolloutState:
         rollout = replace(self.rollout, phase=phase, waiting=None, **changes)
         self.save(replace(head or self.head, rollout=rollout))
 
-    def stop(self, reason: str, roll_back: bool) -> Stopped:
+    def stop(self, reason: str, roll_back: bool, **changes: Any) -> Stopped:
         """Ends the advance, and returns the exception to raise. Only the first reason counts."""
         if self.is_advancing:
             # Before an adoption, the fleet's stacks were empty. Nobody may go back to that.
             roll_back = roll_back and self.phase is Phase.PROVING and not self.plan.adoption
             phase = Phase.ROLLING_BACK if roll_back else Phase.HALTING
-            self.enter(phase, failure=f"{reason.removesuffix('.')}.", going_back=roll_back)
+            self.enter(
+                phase, failure=f"{reason.removesuffix('.')}.", going_back=roll_back, **changes
+            )
         return Stopped(reason)
 
     def _phase_of_older_record(self) -> Phase:

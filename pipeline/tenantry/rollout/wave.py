@@ -90,7 +90,8 @@ def run_wave(context: RolloutContext, step: Step) -> None:
     sample = [key for key in health.sample(step) if key.account not in failed]
     sample = sample or sound[: state.plan.settings.health_sample]
     doubt = health.examine(sample)
-    if step.bake_seconds and not state.rollout.expedited:
+    # A bake that has begun is ended there, also if it was expedited while no run drove it.
+    if step.bake_seconds and (not state.rollout.expedited or state.span(f"{step.name} bake")):
         doubt = _bake(context, step, sample)
     if doubt:
         reason = f"Wave {step.name} has not passed, for lack of evidence ({doubt})."
@@ -182,7 +183,7 @@ def _bake(context: RolloutContext, step: Step, sample: Sequence[InstanceKey]) ->
     state, clock, name = context.state, context.state.aws.clock, f"{step.name} bake"
     end = state.begin(name, step.tenants).started + step.bake_seconds
     examined = clock.now()
-    while (left := end - clock.now()) > 0:
+    while (left := end - clock.now()) > 0 and not state.rollout.expedited:
         done = int(step.bake_seconds - left)
         state.progress.update(
             f"Baking {step.name}", done, step.bake_seconds, f"{duration(left)} left"

@@ -11,8 +11,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tenantry.build.sources.services import pascal_case
-from tenantry.config.edits import scalar
 from tenantry.config.fleet import FLEET_NAME
+from tenantry.config.rewrite import scalar
 from tenantry.config.shapes import InvalidValue, Scalar, matching
 from tenantry.config.values import REGION
 from tenantry.errors import UsageError

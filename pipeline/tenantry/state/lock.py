@@ -76,7 +76,7 @@ class Lock:
         except PollTimeout as error:
             raise TenantryError(
                 f"{self._guards.capitalize()} is locked by {lease.purpose}.",
-                "Wait for it; `tenantry status` shows how far a rollout is.",
+                "Wait for it; `tenantry status` shows how far a rollout is, and the ways past it.",
             ) from error
 
     def acquire(self, progress: Progress = SILENT) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tenantry.aws.session import AwsError
-from tenantry.errors import TenantryError
+from tenantry.errors import TenantryError, UsageError
 from tenantry.model.outcome import RolloutResult
 from tenantry.model.plan import Plan
 from tenantry.model.records import Control, Event, Rollout
@@ -21,7 +21,7 @@ from tenantry.workflows.status import publish_fleet
 class Requested:
     """A request that the ledger now holds for whoever drives the rollout."""
 
-    action: str  # paused, resumed or aborted
+    action: str  # paused, resumed, aborted, expedited or superseded
     rollout: Rollout
     driven: bool  # whether a run is there to act on it
 
@@ -76,12 +76,50 @@ def resume(context: Context, reason: str) -> Requested:
 
 def abort(context: Context, reason: str, keep: bool) -> Requested | RolloutResult:
     """Asks the rollout to stop. If its run is dead, this one rolls it back."""
+    why = f"Aborted by {context.aws.identity().arn}" + (f": {reason}" if reason else ".")
+    return _end(context, _request(context, "aborted", reason, abort=why, keep=keep), "abort")
+
+
+def expedite(context: Context, reason: str) -> Requested:
+    """Asks the open rollout to drop its bakes, the present one included."""
+    if not reason.strip():
+        raise UsageError("The reason is empty.", "Say in --reason why it cannot wait.")
+    advancing_rollout(context, "expedited")
+    return _request(context, "expedited", reason, expedite=reason)
+
+
+def supersede(context: Context, reason: str) -> Requested | RolloutResult:
+    """Asks the rollout to make way for a fix, and to leave its tenants where they are."""
+    advancing_rollout(context, "superseded")
+    why = f"Superseded by {context.aws.identity().arn}" + (f": {reason}" if reason else "")
+    requested = _request(context, "superseded", reason, supersede=f"{why.removesuffix('.')}.")
+    try:
+        return _end(context, requested, "supersede")
+    except AwsError as error:
+        if not error.denied:
+            raise
+        return requested  # an approver cannot close it, and the fix's rollout will
+
+
+def advancing_rollout(context: Context, action: str) -> Rollout:
+    """Returns the open rollout, unless it has begun to end or has been asked to abort."""
+    rollout, control = _open_rollout(context), context.ledger.controls.get()
+    is_aborted = control and control.rollout == rollout.id and control.abort
+    if rollout.outcome or rollout.failure or is_aborted:
+        doing = "rolling back" if rollout.going_back else "ending already"
+        raise TenantryError(
+            f"The rollout of release {rollout.release[:8]} is {doing}, so it cannot be {action}.",
+            "A queued run goes on when it has ended. See `tenantry status`.",
+        )
+    return rollout
+
+
+def _end(context: Context, requested: Requested, command: str) -> Requested | RolloutResult:
+    """Drives a rollout that has been asked to end, unless another run does."""
     aws, store = context.aws, context.store
-    why = f"Aborted by {aws.identity().arn}" + (f": {reason}" if reason else ".")
-    requested = _request(context, "aborted", reason, abort=why, keep=keep)
     if requested.driven:
         return requested
-    with Lock(aws, "tenantry abort").held(context.progress) as lock:
+    with Lock(aws, f"tenantry {command}").held(context.progress) as lock:
         head = context.ledger.head()
         if head.rollout is None or head.rollout.id != requested.rollout.id:
             return requested

@@ -38,10 +38,11 @@ from tenantry.state.snapshot import read_snapshot
 from tenantry.state.store import Store, load_plan
 from tenantry.words import moment, short
 from tenantry.workflows.context import Context
+from tenantry.workflows.queue import read_queue
 
 
 def read_status(context: Context, filters: Filters) -> FleetView:
-    """Reads what every tenant runs, and the approval that is waiting."""
+    """Reads what every tenant runs, and what waits in the pipeline."""
     aws = context.aws
     # Thousands of tenant files take as long to parse as the ledger takes to answer.
     with ThreadPoolExecutor(1) as pool:
@@ -50,7 +51,8 @@ def read_status(context: Context, filters: Filters) -> FleetView:
         records = fetching.result()
     fleet = filters.apply(_view(aws, records, roster))
     forgotten = not records.head.stack_set and History(aws, context.store).knows_of_a_release()
-    return replace(fleet, approval=waiting_approval(aws), forgotten=forgotten)
+    queued = read_queue(aws, records.head.rollout)
+    return replace(fleet, approval=waiting_approval(aws), queued=queued, forgotten=forgotten)
 
 
 def read_history(context: Context, limit: int | None) -> tuple[list[Rollout], list[Event]]:

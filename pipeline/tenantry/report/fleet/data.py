@@ -1,6 +1,7 @@
 """Turns the fleet's status into JSON and CSV."""
 
 from tenantry.report.fleet.model import FleetView, InstanceView, OpenRollout, TenantView
+from tenantry.report.fleet.queue import queued_document
 from tenantry.report.history import rollout_document
 from tenantry.report.outline import Json, fields
 from tenantry.report.spreadsheet import as_csv
@@ -21,6 +22,7 @@ def document(fleet: FleetView) -> Json:
         "rollout": fleet.open and _open(fleet.open),
         "approval": approval
         and fields(approval, "stage plan text link") | {"since": timestamp(approval.since)},
+        "queued": list(map(queued_document, fleet.queued)),
         "counts": {
             by: {tally.name or "none": tally.tenants for tally in found}
             for by, found in fleet.tallies.items()

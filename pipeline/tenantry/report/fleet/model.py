@@ -13,6 +13,7 @@ from tenantry.model.settings import TenantState
 from tenantry.model.tenants import NO_FILE, check_names, choose
 from tenantry.plan.lifecycle import REBUILD
 from tenantry.plan.migrations import unknown_notice
+from tenantry.report.fleet.queue import QueuedRun
 
 
 class Status(StrEnum):
@@ -141,6 +142,7 @@ class FleetView:
     open: OpenRollout | None = None
     last: Rollout | None = None  # the latest that has closed
     approval: PendingApproval | None = None
+    queued: tuple[QueuedRun, ...] = ()  # oldest first
     differences: tuple[str, ...] | None = None  # between the ledger and the set; None: not asked
     filtered_from: int | None = None  # how many tenants there were before the filters
     forgotten: bool = False  # the fleet has been deployed, and the ledger has no record of it

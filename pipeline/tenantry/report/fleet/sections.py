@@ -12,6 +12,8 @@ from tenantry.report.fleet.model import (
     Status,
     TenantView,
 )
+from tenantry.report.fleet.queue import queued_card
+from tenantry.report.history import outcome_text
 from tenantry.report.outline import (
     Card,
     Line,
@@ -37,6 +39,8 @@ ADVICE = {
     "interrupted": "No process is running it, so nobody watches its alarms. To finish it, run "
     "`tenantry apply` or the pipeline. To end it, run `tenantry abort`.",
     "paused": "This rollout is paused. To continue it, run `tenantry resume`.",
+    "superseded": "Its tenants stay where they are until the next rollout. If no fix is coming, "
+    "push this release again, or take it back with `tenantry rollback`.",
 }
 
 
@@ -79,7 +83,7 @@ def facts(fleet: FleetView) -> dict[str, str]:
 
 
 def attention(fleet: FleetView, limit: int) -> list[Section]:
-    """Returns the sections on what blocks plans, a waiting approval, and `--verify`."""
+    """Returns the sections on what blocks plans, what waits in the pipeline, and `--verify`."""
     found = []
     if blockers := first_cards(fleet.blockers, limit, _blocker):
         found.append(Section("blockers", "Plans are blocked", blockers))
@@ -89,6 +93,8 @@ def attention(fleet: FleetView, limit: int) -> list[Section]:
         card = Card(approval.text or approval.stage, notes=notes, tone=Tone.WARN)
         waited = f"{approval.stage} stage, for {duration(max(fleet.at - approval.since, 0))}"
         found.append(Section("approval", "Waiting for approval", (card,), waited))
+    if queued := first_cards(fleet.queued, limit, lambda run: queued_card(run, fleet.at)):
+        found.append(Section("queued", "Queued runs", queued))
     if fleet.differences:
         card = Card(lines=first_lines(fleet.differences, limit, Line), tone=Tone.BAD)
         found.append(Section("verify", "The stack set differs from the ledger", (card,)))
@@ -102,7 +108,7 @@ def rollout(fleet: FleetView) -> Section | None:
     latest = fleet.latest
     if latest is None:
         return None
-    state = fleet.open.state if fleet.open else str(latest.outcome)
+    state = fleet.open.state if fleet.open else outcome_text(latest)
     tones = {"complete": Tone.GOOD, "running": Tone.PLAIN}
     tag = Tag(state.replace("_", " "), tones.get(state, Tone.WARN))
     took = duration(max((latest.ended or fleet.at) - latest.started, 0))

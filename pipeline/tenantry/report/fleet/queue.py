@@ -1,0 +1,40 @@
+"""The pipeline's runs that have yet to pass Gate, and how they read."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tenantry.model.plan import Commit
+from tenantry.report.outline import Card, Json, Tone, fields
+from tenantry.words import duration, timestamp
+
+
+class Awaited(StrEnum):
+    BUILD = "build"  # its own
+    ROLLOUT = "rollout"
+    RUN = "run"  # an earlier one
+    LOCK = "lock"
+    GATE = "gate"  # nothing is in its way
+
+
+@dataclass(frozen=True)
+class QueuedRun:
+    execution: str
+    since: float
+    commits: tuple[Commit, ...]  # what its source fetched
+    waits_for: Awaited
+    message: str
+    fix: str = ""  # the way through
+
+
+def queued_document(run: QueuedRun) -> Json:
+    return fields(run, "execution waits_for message fix") | {
+        "since": timestamp(run.since),
+        "commits": [fields(commit, "id subject") for commit in run.commits],
+    }
+
+
+def queued_card(run: QueuedRun, now: float) -> Card:
+    commits = "; ".join(f"{commit.id[:7]} {commit.subject}".strip() for commit in run.commits)
+    started = f"Run {run.execution} started {duration(max(now - run.since, 0))} ago."
+    notes = tuple(filter(None, (started, run.message, run.fix)))
+    return Card(commits or "Its commit is not known yet", notes=notes, tone=Tone.WARN)
