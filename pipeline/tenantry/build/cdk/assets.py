@@ -113,6 +113,7 @@ class AssetCollector:
 def _files_in(folder: Path) -> Iterator[str]:
     """Yields a staged folder's files, without those that installing and importing leave behind."""
     for parent, folders, files in os.walk(folder):
+        files += [name for name in folders if Path(parent, name).is_symlink()]
         folders[:] = [
             name
             for name in folders

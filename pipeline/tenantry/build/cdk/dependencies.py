@@ -21,12 +21,11 @@ from tenantry.build.cdk.workspace import Workspace
 from tenantry.build.code import installer
 from tenantry.build.code.files import Selection, content_digest, select_files
 from tenantry.build.code.node import managers, projects
+from tenantry.build.code.node.esbuild import default_program
 from tenantry.build.code.node.projects import MANIFEST, SECTIONS, NodeProject
 from tenantry.build.code.requirements import Dependency, read_requirements
 from tenantry.errors import BadInput, Findings, Location, Problem
 from tenantry.model import formats
-
-ESBUILD = "0.28.2"
 
 _CDK = "aws-cdk-lib"
 _CDK_V1 = re.compile(r"(@aws-cdk/|aws-cdk-)(core|aws-.*(?<!-alpha))")
@@ -100,9 +99,8 @@ class AppInstaller:
     def _node(self, folder: Path) -> list[Path]:
         project = self._install_project(folder)
         for each in project.unlocked(SECTIONS):
-            self._warn_of_unpinned(
-                each.where, f"Run `{each.manager} install`, and commit the lock."
-            )
+            fix = f"Run `{each.manager} install`, and commit the lock."
+            self._warn_of_unpinned(each.where, fix)
         commands = [each / "node_modules/.bin" for each in (folder, project.workspace)]
         if project.manager != "npm":
             commands.append(self._manager_shim(project))
@@ -114,9 +112,8 @@ class AppInstaller:
             if path.name == MANIFEST and path.parent not in project.manifests:
                 self._install_project(path.parent)
         if not any((each / "esbuild").exists() for each in commands):  # CDK would turn to Docker
-            commands.append(
-                _installed(["esbuild", ESBUILD], _install_esbuild) / "node_modules/.bin"
-            )
+            root, where = self.workspace.root, project.where
+            commands.append(default_program(root, project.workspace, where, self.cache).parent)
         return commands
 
     def _install_project(self, folder: Path) -> NodeProject:
@@ -161,12 +158,6 @@ def _refuse_v1(named: dict[str, Location]) -> None:
     if old and _CDK not in named:
         message = f"{old[0]} belongs to CDK v1, whose support ended in 2023."
         raise BadInput([Problem(named[old[0]], message, f"Migrate the app to {_CDK} 2.")])
-
-
-def _install_esbuild(folder: Path) -> None:
-    (folder / MANIFEST).write_text(f'{{"dependencies": {{"esbuild": "{ESBUILD}"}}}}')
-    if failure := managers.run_tool(["npm", "install", "--no-audit", "--no-fund"], folder):
-        raise BadInput([Problem(Location(MANIFEST), managers.excerpt(failure), "")])
 
 
 def _node_modules(folder: Path) -> Iterator[Path]:

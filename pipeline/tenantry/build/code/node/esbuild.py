@@ -16,7 +16,7 @@ from tenantry.build.code.node.modules import installed_entries
 from tenantry.build.code.node.projects import MANIFEST, SECTIONS, dependencies
 from tenantry.build.code.zips import Entry, Package, describe, write_zip
 from tenantry.config.text import relative_name
-from tenantry.errors import BadInput, Problem
+from tenantry.errors import BadInput, Location, Problem
 
 DEFAULT_VERSION = "0.28.2"  # for a project that lists no esbuild; a change makes new releases
 _PROGRAM = "node_modules/esbuild/bin/esbuild"
@@ -82,7 +82,8 @@ class Bundler:
                 else None
             )
         if program is None or not program.exists():
-            program = self._default_program(esbuild)
+            near = esbuild.project.workspace if esbuild.project else esbuild.sources
+            program = default_program(self.root, near, esbuild.where, self.cache)
         command = [
             *(str(program), *(f"./{each}" for each in esbuild.entry_points), *esbuild.options),
             *("--bundle", "--platform=node", f"--outdir={_OUTPUT}", f"--metafile={_OUTPUT}.json"),
@@ -104,22 +105,23 @@ class Bundler:
             raise BadInput([Problem(esbuild.where, f"esbuild failed:{output}", fix)])
         return json.loads((folder / f"{_OUTPUT}.json").read_bytes())
 
-    def _default_program(self, esbuild: Esbuild) -> Path:
-        near = esbuild.project.workspace if esbuild.project else esbuild.sources
 
-        def fill(into: Path) -> None:
-            if npmrc := nearest_npmrc(self.root, near):
-                copy_files({".npmrc": File(npmrc, False)}, into / "tool")
-            _write([Entry(f"tool/{MANIFEST}", b"{}")], into)
-            command = ["npm", "install", "--no-audit", "--no-fund", f"esbuild@{DEFAULT_VERSION}"]
-            failure = run_tool(command, into / "tool")
-            (into / "tool/.npmrc").unlink(missing_ok=True)
-            if failure:
-                message = f"npm cannot install esbuild {DEFAULT_VERSION}:{excerpt(failure)}"
-                fix = "Check the network, or list a version that your registry has in package.json."
-                raise BadInput([Problem(esbuild.where, message, fix)])
+def default_program(root: Path, near: Path, where: Location, cache: Cache) -> Path:
+    """Installs esbuild for a project that lists none, with the .npmrc nearest to `near`."""
 
-        return self.cache.folder_of(["esbuild", DEFAULT_VERSION], fill) / "tool" / _PROGRAM
+    def fill(into: Path) -> None:
+        if npmrc := nearest_npmrc(root, near):
+            copy_files({".npmrc": File(npmrc, False)}, into / "tool")
+        _write([Entry(f"tool/{MANIFEST}", b"{}")], into)
+        command = ["npm", "install", "--no-audit", "--no-fund", f"esbuild@{DEFAULT_VERSION}"]
+        failure = run_tool(command, into / "tool")
+        (into / "tool/.npmrc").unlink(missing_ok=True)
+        if failure:
+            message = f"npm cannot install esbuild {DEFAULT_VERSION}:{excerpt(failure)}"
+            fix = "Check the network, or list a version that your registry has in package.json."
+            raise BadInput([Problem(where, message, fix)])
+
+    return cache.folder_of(["esbuild", DEFAULT_VERSION], fill) / "tool" / _PROGRAM
 
 
 def _digest(files: Files, imported: list[str]) -> str:
