@@ -33,6 +33,7 @@ SERVERS = ("tests.embedded", "tests.pipeline.fleet", "tests.cli.shop")
 SLOW = (
     "tests/adoption/test_simulated.py",
     "tests/build/test_cdk_apps.py",
+    "tests/build/test_node.py",
     "tests/cli/test_offline.py",
     "tests/cli/test_scaffold.py",
     "tests/config/test_patterns.py",

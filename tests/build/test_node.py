@@ -4,6 +4,7 @@ import os
 import shutil
 
 import pytest
+from tenantry.build.code.node.tools import fetch_tool
 
 from tests.build.node import call, exports, manifest, node_function, run, tarball, unzip, vendored
 from tests.build.support import built, elf, refused, sam, service
@@ -11,6 +12,7 @@ from tests.support import write
 
 NPM_LOCK = ("npm", "install", "--package-lock-only", "--no-audit")
 SHARED = {".gitignore": "node_modules/\n", ".cfnlintrc": "ignore_templates: ['services/**']\n"}
+STORE = "src/node_modules/.pnpm"
 RECORD = "echo $npm_config_arch > built-for"
 TARBALLS = {
     **tarball("tiny"),
@@ -30,7 +32,11 @@ Resources:
   Fn:
     Type: AWS::Lambda::Function
     Properties:
-      {Runtime: nodejs22.x, Handler: app.handle, Code: src, Role: !Sub "${AWS::AccountId}", Layers: [!Ref Own]}
+      Runtime: nodejs22.x
+      Handler: app.handle
+      Code: src
+      Role: !Sub "${AWS::AccountId}"
+      Layers: [!Ref Own]
   Own:
     Type: AWS::Lambda::LayerVersion
     Properties: {Content: layer}
@@ -75,9 +81,9 @@ FILES = {
             "src/package.json": manifest(dependencies={"private": "1", "@aws-sdk/client-s3": "3"}),
             # pnpm's layout, as a source zip leaves its links
             "src/node_modules/private": ".pnpm/private@1/node_modules/private",
-            "src/node_modules/.pnpm/private@1/node_modules/private/index.js": "module.exports = require('inner')",
-            "src/node_modules/.pnpm/private@1/node_modules/inner": "../../inner@1/node_modules/inner",
-            "src/node_modules/.pnpm/inner@1/node_modules/inner/index.js": "module.exports = 'by hand'",
+            f"{STORE}/private@1/node_modules/private/index.js": "module.exports = require('inner')",
+            f"{STORE}/private@1/node_modules/inner": "../../inner@1/node_modules/inner",
+            f"{STORE}/inner@1/node_modules/inner/index.js": "module.exports = 'by hand'",
         },
     ),
     "shared_layers/common/package.json": manifest(dependencies=vendored("tiny", up=2)),
@@ -202,8 +208,8 @@ def test_a_workspace_is_installed_from_its_lock_until_that_is_stale(tmp_path, pa
     if package.startswith("pnpm"):
         files["pnpm-workspace.yaml"] = "packages: ['libs/**', 'services/*/src']\n"
     root = write(tmp_path / "shop", files)
-    fetch = () if package == "npm" else ("npx", "--yes", "--prefer-offline", f"--package={package}")
-    run(root, *fetch, *lock, YARN_ENABLE_IMMUTABLE_INSTALLS="false")
+    program = "npm" if package == "npm" else fetch_tool(package, lock[0], tmp_path)
+    run(root, program, *lock[1:], YARN_ENABLE_IMMUTABLE_INSTALLS="false")
     shop = built(root)
     assert call(tmp_path, code(shop, "app")) == ["tiny 1.0.0", "tool 1.0.0"]
     names = {each.name for each in (tmp_path / "task/node_modules").iterdir()}

@@ -1,13 +1,16 @@
 """What an upgrade of ministack must not break silently."""
 
 import ast
+import io
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from tenantry.build.code.zips import Entry, write_zip
 from tenantry.emulator import server
 from tenantry.emulator.environment import server_environment
+from tenantry.emulator.server import unzip
 
 SOURCES = sorted(Path(server.__file__).parent.rglob("*.py"))
 
@@ -72,6 +75,14 @@ def test_ministack_has_every_name_that_the_server_uses(tmp_path):
     assert "ministack.services.s3._bucket_owner_account" in names
     ran = run_python(tmp_path, f"import pkgutil\nfor name in {names}: pkgutil.resolve_name(name)")
     assert ran.returncode == 0, ran.stderr
+
+
+def test_a_functions_zip_keeps_its_links_and_executable_bits(tmp_path):
+    content = write_zip([Entry("link", b"tool", is_link=True), Entry("tool", b"", True)])
+    with unzip.ZIPFILE.ZipFile(io.BytesIO(content)) as archive:
+        archive.extractall(tmp_path)
+    assert (tmp_path / "link").readlink() == Path("tool")
+    assert (tmp_path / "link").stat().st_mode & 0o777 == 0o755
 
 
 def test_no_module_replaces_a_name_of_ministack_outside_the_list_of_patches():

@@ -32,7 +32,8 @@ _TEST_FOLDERS = ("test", "tests", "__tests__")
 _TEST_FILES = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py|.*\.(test|spec)\.[cm]?[jt]s")
 _TEST_SETTINGS = re.compile(r"pytest\.ini|requirements-(test|dev)\.txt")
 _DEPLOY_SETTINGS = re.compile(r"service\.ya?ml|samconfig\.\w+")
-_PACKAGE_MANAGER_FILES = re.compile(r"\.npmrc|\.yarn(rc(\.yml)?)?")  # they may hold a token
+# These may hold a token, or describe a developer's own installation.
+_PACKAGE_MANAGER_FILES = re.compile(r"\.npmrc|\.yarn(rc(\.yml)?)?|\.pnp\..*")
 _PLACE_OF_LINKS = re.compile(r"(.*/)?node_modules/(\.bin/|@[^/]+/)?[^/]+")
 README = re.compile(r"readme(\.(md|markdown|rst|txt|adoc))?", re.IGNORECASE)
 

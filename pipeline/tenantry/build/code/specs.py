@@ -95,7 +95,8 @@ class ZipSpecFactory:
             return self._own_layer(spec, service, stack, name, method or "")
         if function is None:
             return spec
-        if function.is_node or method == "esbuild":
+        looks_like_node = (spec.path / MANIFEST).is_file() and not any(spec.path.glob("*.py"))
+        if function.is_node or method == "esbuild" or (looks_like_node and not function.runtime):
             if _is_prebuilt(spec, stack, name):
                 return spec
             if method == "esbuild":
@@ -104,10 +105,7 @@ class ZipSpecFactory:
         if function.runtime and not function.is_python:
             return spec
         requirements = self.requirements(spec.path)
-        needs_target = requirements or (
-            not function.runtime and self._node.to_install(spec.path, spec.path)
-        )
-        if needs_target and target is None:
+        if requirements and target is None:
             self.refuse_unknown_target(stack, function)
         target = target if requirements else None
         return replace(spec, selection=Selection.PYTHON, target=target, requirements=requirements)

@@ -11,9 +11,10 @@ from typing import Any
 from tenantry.build.cache import Cache
 from tenantry.build.code.files import File, Files, content_digest, copy_files
 from tenantry.build.code.node.build_properties import Esbuild
-from tenantry.build.code.node.managers import excerpt, install_inputs, nearest_npmrc, run_tool
+from tenantry.build.code.node.managers import install_inputs, nearest_npmrc
 from tenantry.build.code.node.modules import installed_entries
 from tenantry.build.code.node.projects import MANIFEST, SECTIONS, dependencies
+from tenantry.build.code.node.tools import excerpt, run_tool
 from tenantry.build.code.zips import Entry, Package, describe, write_zip
 from tenantry.config.text import relative_name
 from tenantry.errors import BadInput, Location, Problem

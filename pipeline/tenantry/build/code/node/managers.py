@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +13,7 @@ import yaml
 from tenantry.build.code.files import File, Files, Selection, copy_files, select_files
 from tenantry.build.code.installer import LambdaTarget
 from tenantry.build.code.node.projects import MANIFEST, NodeProject
+from tenantry.build.code.node.tools import excerpt, fetch_tool, run_tool
 from tenantry.config.text import decode, relative_name
 from tenantry.errors import BadInput, Location, Problem, TenantryError
 from tenantry.template.intrinsics import mapping
@@ -30,14 +29,12 @@ _YARN_BY_LOCK = {"4": "2", "5": "3", "6": "3"}
 
 _STALE = re.compile(r"are in sync|OUTDATED_LOCKFILE|LOCKFILE_CONFIG_MISMATCH|LOCKFILE_MISSING_DEP")
 _OFFLINE = re.compile(r"\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ECONNRESET|ETIMEDOUT|ENETUNREACH)\b")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
-_NOISE = re.compile(r"\s*$|npm (warn|notice|error\s*$|error A complete log)", re.IGNORECASE)
 
 
 def install_inputs(project: NodeProject) -> dict[str, File]:
     """Returns every file that an installation reads, by its path from the monorepo's root.
 
-    The project's own code is among them only if it has an install script, which may read it.
+    The project's own code is among them only if an install script may read it.
     """
     paths = [
         *(folder / MANIFEST for folder in project.manifests),
@@ -45,7 +42,6 @@ def install_inputs(project: NodeProject) -> dict[str, File]:
         *filter(None, [project.lock]),
         *project.archives,
         *project.packages,
-        *([project.folder] if project.has_install_script else []),
     ]
     files: dict[str, File] = {}
     for each in project.linked:
@@ -54,6 +50,10 @@ def install_inputs(project: NodeProject) -> dict[str, File]:
         folder = path if path.is_dir() else path.parent
         selected = select_files(project.root, path, Selection.NODE)
         files |= {relative_name(project.root, folder / name): f for name, f in selected.items()}
+    if project.has_install_script:
+        for name, file in select_files(project.root, project.folder, Selection.NODE).items():
+            if project.may_read_code or not re.search(r"\.[cm]?[jt]sx?$", name):
+                files[relative_name(project.root, project.folder / name)] = file
     if npmrc := nearest_npmrc(project.root, project.workspace):
         files[relative_name(project.root, project.workspace / ".npmrc")] = File(npmrc, False)
     return dict(sorted(files.items()))
@@ -149,7 +149,7 @@ class _Installation:
         if version is None or int(version.partition(".")[0]) > 10:
             command += [f"--{key}={value}" for key, value in self._platform.items()]
         self._variables["NODE_ENV"] = "development"
-        self._run([*_npx(f"pnpm@{version or 'latest'}", "pnpm"), *command])
+        self._run([self._fetch(f"pnpm@{version or 'latest'}"), *command])
 
     def _yarn(self, lock: str) -> None:
         found = re.search(r"^__metadata:\s+version: (\d+)", lock, re.MULTILINE)
@@ -160,10 +160,10 @@ class _Installation:
             # Yarn 1 cannot install for another platform, only for all of them.
             options = [f"--production={str(self._is_production).lower()}", "--ignore-engines"]
             options += ["--ignore-platform"] if self.target else []
-            self._run([*_npx(f"yarn@{version}", "yarn"), "install", "--non-interactive", *options])
+            self._run([self._fetch(f"yarn@{version}"), "install", "--non-interactive", *options])
         else:
             self._write_yarn_settings()
-            self._run([*_npx(f"@yarnpkg/cli-dist@{version}", "yarn"), "install"])
+            self._run([self._fetch(f"@yarnpkg/cli-dist@{version}"), "install"])
         # Yarn's own check misses workspaces in version 1, and fails on any edit to a `file:` folder
         # in later ones.
         if self.project.lock and (new := _yarn_ranges(self._lock_text()) - _yarn_ranges(lock)):
@@ -193,7 +193,7 @@ class _Installation:
             for name, script in mapping(manifest, "scripts").items()
             if runs_scripts and not re.fullmatch(r"(pre|post)?prepare|prepublish", name)
         }
-        # npx refuses to run where `devEngines` names another package manager.
+        # npm refuses to run where `devEngines` names another package manager.
         copy = {key: value for key, value in manifest.items() if key != "devEngines"}
         copy |= {"scripts": scripts} if "scripts" in manifest else {}
         if folder == project.workspace and project.manager == "pnpm" and self.target:
@@ -210,6 +210,12 @@ class _Installation:
 
     def _copy_of(self, path: Path) -> Path:
         return self.scratch / path.relative_to(self.project.root)
+
+    def _fetch(self, package: str) -> str:
+        """Returns the package manager's program, and lets install scripts find it too."""
+        program = fetch_tool(package, self.project.manager, self._copy_of(self.project.workspace))
+        self._variables["PATH"] = f"{program.parent}{os.pathsep}{os.environ['PATH']}"
+        return str(program)
 
     def _run(self, command: list[str]) -> None:
         project = self.project
@@ -235,43 +241,8 @@ class _Installation:
         return BadInput([Problem(where, message, fix)])
 
 
-def _npx(package: str, program: str) -> list[str]:
-    """Returns a command that fetches the tool, so every machine runs the same major version."""
-    return ["npm", "exec", "--yes", "--prefer-offline", f"--package={package}", "--", program]
-
-
 def _yarn_ranges(lock: str) -> set[str]:
     """Returns each `name@range` that a yarn.lock resolves from a registry."""
     headings = re.findall(r"^([^\s#].*):$", lock, re.MULTILINE)
     ranges = (each.strip('" ') for line in headings for each in line.split(","))
     return {each for each in ranges if not re.search(r"@(patch|workspace):|^__metadata", each)}
-
-
-def run_tool(command: list[str], folder: Path, variables: Mapping[str, str] = {}) -> str:
-    """Runs a Node.js tool, and returns its output if it fails."""
-    program = shutil.which(command[0])
-    if program is None or shutil.which("node") is None:
-        raise TenantryError(
-            "This monorepo has Node.js code to install or bundle, and node or npm is not on PATH.",
-            "Install Node.js. In buildspec.yml, list `nodejs` under `runtime-versions`.",
-        )
-    done = subprocess.run(
-        [program, *command[1:]],
-        cwd=folder,
-        env={**os.environ, "NO_COLOR": "1", "FORCE_COLOR": "0", "NODE_PATH": "", **variables},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
-    output = _CREDENTIALS.sub("", done.stdout) or f"It ended with code {done.returncode}."
-    return output if done.returncode else ""
-
-
-def excerpt(output: str) -> str:
-    """Returns the start and the end of a tool's output, indented to go in a message."""
-    lines = [line for line in output.splitlines() if not _NOISE.match(line)]
-    kept = lines if len(lines) <= 20 else [*lines[:10], "...", *lines[-10:]]
-    return "".join(f"\n    {line[:300]}" for line in kept)

@@ -83,6 +83,8 @@ def _layout(
     """Places each package at the top, or else below its dependent if another version is visible."""
     placed: dict[_Place, Path] = {}
     pending: deque[tuple[_Place, Path]] = deque([((), copy)])
+    optional = mapping(project.manifest, "optionalDependencies")
+    required = mapping(project.manifest, "dependencies").keys() - optional.keys()
     while pending:
         place, folder = pending.popleft()
         manifest = _manifest(folder)
@@ -91,6 +93,10 @@ def _layout(
         for name in names:
             found = _resolve(name, folder, scratch)
             if found is None or (target and not _runs_on(_manifest(found), target)):
+                if not place and name in required:
+                    message = f"{name} was not installed for {target or 'this machine'}."
+                    fix = "Choose a version for that platform, or list it as optional."
+                    raise BadInput([Problem(project.where, message, fix)])
                 continue
             visible = (placed.get((*place[:n], name)) for n in range(len(place), -1, -1))
             nearest = next(filter(None, visible), None)

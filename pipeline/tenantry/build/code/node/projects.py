@@ -27,6 +27,7 @@ SECTIONS = (*PRODUCTION, "devDependencies")
 INSTALL_SCRIPTS = ("preinstall", "install", "postinstall")
 
 _LOCAL = re.compile(r"(?:file|link|portal):(?://)?(.+)|(\.{0,2}/.*|\.\.?)")
+_SETUP_SCRIPT = re.compile(r" *(npx )?(patch-package|husky|prisma|only-allow)\b[\w ./=-]*")
 
 Manifest = Mapping[str, Any]
 
@@ -57,6 +58,13 @@ class NodeProject:
     @property
     def has_install_script(self) -> bool:
         return not mapping(self.manifest, "scripts").keys().isdisjoint(INSTALL_SCRIPTS)
+
+    @property
+    def may_read_code(self) -> bool:
+        """Says whether an install script could read the project's own JavaScript."""
+        scripts = (dig(self.manifest, "scripts", name) for name in INSTALL_SCRIPTS)
+        commands = (command for each in scripts if each for command in str(each).split("&&"))
+        return not all(map(_SETUP_SCRIPT.fullmatch, commands))
 
     def unlocked(self, sections: tuple[str, ...]) -> Iterator["NodeProject"]:
         """Yields this project and the linked ones, if no lock fixes what they download."""
