@@ -13,7 +13,7 @@ from tenantry.build.code.files import File, Files, content_digest, copy_files
 from tenantry.build.code.node.build_properties import Esbuild
 from tenantry.build.code.node.managers import install_inputs, nearest_npmrc
 from tenantry.build.code.node.modules import installed_entries
-from tenantry.build.code.node.projects import MANIFEST, SECTIONS, dependencies
+from tenantry.build.code.node.projects import MANIFEST, SECTIONS, NodeProject, dependencies
 from tenantry.build.code.node.tools import excerpt, run_tool
 from tenantry.build.code.zips import Entry, Package, describe, write_zip
 from tenantry.config.text import relative_name
@@ -22,6 +22,7 @@ from tenantry.errors import BadInput, Location, Problem
 DEFAULT_VERSION = "0.28.2"  # for a project that lists no esbuild; a change makes new releases
 _PROGRAM = "node_modules/esbuild/bin/esbuild"
 _UNRESOLVED_SDK = re.compile(r'Could not resolve "(@aws-sdk/[\w.-]+)')
+_SOURCE = re.compile(r".*(?<!\.config)\.[cm]?[jt]sx?|.*[jt]sconfig[^/]*\.json")
 _OUTPUT = ".tenantry-bundle"
 
 
@@ -45,7 +46,7 @@ class Bundler:
             scratch = Path(name).resolve()
             copy_files(files, scratch)
             folder = scratch / code.relative_to(self.root)
-            report = self._run(esbuild, inputs, scratch, folder)
+            report = self._run(esbuild, files, inputs, scratch, folder)
             output = folder / _OUTPUT
             made = sorted(path for path in output.rglob("*") if path.is_file())
             content = write_zip(Entry(relative_name(output, p), p.read_bytes()) for p in made)
@@ -67,21 +68,29 @@ class Bundler:
                     files[relative_name(self.root, path)] = File(path, False)
         return dict(sorted(files.items()))
 
-    def _run(self, esbuild: Esbuild, inputs: Files, scratch: Path, folder: Path) -> Any:
+    def _link_modules(
+        self, project: NodeProject, files: Files, inputs: Files, scratch: Path
+    ) -> Path | None:
+        """Links the project's dependencies into the copy, and returns their folder in the cache."""
+        needs_dev = _needs_dev_dependencies(project, files)
+        if not (needs_dev or dependencies(project.manifest)):
+            return None
+        installed = self.cache.folder_of(
+            ["node_modules", project.where, needs_dev, content_digest(inputs)],
+            lambda into: _write(installed_entries(project, inputs, None, not needs_dev), into),
+        )
+        link = scratch / project.folder.relative_to(self.root) / "node_modules"
+        link.symlink_to(installed / "node_modules")
+        return installed
+
+    def _run(
+        self, esbuild: Esbuild, files: Files, inputs: Files, scratch: Path, folder: Path
+    ) -> Any:
         """Runs esbuild, and returns its metafile."""
-        program = None
-        if (project := esbuild.project) and dependencies(project.manifest, SECTIONS):
-            installed = self.cache.folder_of(
-                ["node_modules", relative_name(self.root, project.folder), content_digest(inputs)],
-                lambda into: _write(installed_entries(project, inputs, None), into),
-            )
-            link = scratch / project.folder.relative_to(self.root) / "node_modules"
-            link.symlink_to(installed / "node_modules")
-            program = (
-                installed / _PROGRAM
-                if "esbuild" in dependencies(project.manifest, SECTIONS)
-                else None
-            )
+        project = esbuild.project
+        installed = self._link_modules(project, files, inputs, scratch) if project else None
+        is_listed = project and "esbuild" in dependencies(project.manifest, SECTIONS)
+        program = installed / _PROGRAM if installed and is_listed else None
         if program is None or not program.exists():
             near = esbuild.project.workspace if esbuild.project else esbuild.sources
             program = default_program(self.root, near, esbuild.where, self.cache)
@@ -123,6 +132,20 @@ def default_program(root: Path, near: Path, where: Location, cache: Cache) -> Pa
             raise BadInput([Problem(where, message, fix)])
 
     return cache.folder_of(["esbuild", DEFAULT_VERSION], fill) / "tool" / _PROGRAM
+
+
+def _needs_dev_dependencies(project: NodeProject, files: Files) -> bool:
+    """Says whether esbuild or an import is among them. Most are test tools, and slow to install."""
+    names = (
+        dependencies(project.manifest, ("devDependencies",)).keys()
+        - dependencies(project.manifest).keys()
+    )
+    if not names or "esbuild" in names or project.packages:
+        return bool(names)
+    choices = "|".join(map(re.escape, names))
+    use = re.compile(rf"""(from|import|require|extends"\s*:[^:]*?)[\s(]*["']({choices})["'/]""")
+    code = (file for name, file in files.items() if _SOURCE.fullmatch(name))
+    return any(use.search(file.path.read_text("utf-8", "replace")) for file in code)
 
 
 def _digest(files: Files, imported: list[str]) -> str:

@@ -65,19 +65,23 @@ def nearest_npmrc(root: Path, folder: Path) -> Path | None:
 
 
 def install(
-    project: NodeProject, inputs: Files, scratch: Path, target: LambdaTarget | None = None
+    project: NodeProject,
+    inputs: Files,
+    scratch: Path,
+    target: LambdaTarget | None = None,
+    omits_dev: bool = False,
 ) -> Path:
     """Installs the project in `scratch`, which stands for the monorepo's root.
 
-    `inputs` are those of `install_inputs`. With a target, it installs the production dependencies
-    for Lambda. With none, it installs all of them for this machine. Returns the project's copy.
+    `inputs` are those of `install_inputs`. With no target, it installs for this machine.
+    Returns the project's copy.
     """
     copy_files(inputs, scratch)
-    _Installation(project, scratch, target).run()
+    _Installation(project, scratch, target, omits_dev).run()
     for each in project.linked:
         # npm only links a folder from outside the project, and leaves its dependencies out.
         if project.manager == "npm" or not project.lock or _is_linked_by_path(project, each):
-            _Installation(each, scratch, target, is_dependency=True).run()
+            _Installation(each, scratch, target, omits_dev=True).run()
     return scratch / project.folder.relative_to(project.root)
 
 
@@ -92,7 +96,7 @@ class _Installation:
     project: NodeProject
     scratch: Path
     target: LambdaTarget | None
-    is_dependency: bool = False
+    omits_dev: bool
     _variables: dict[str, str] = field(default_factory=dict)
 
     def run(self) -> None:
@@ -112,7 +116,7 @@ class _Installation:
     def _is_production(self) -> bool:
         # An install script often runs a development tool. The zip gets none of those either way.
         has_script = self.project.has_install_script or self._has_patches
-        return self.is_dependency or (self.target is not None and not has_script)
+        return self.omits_dev and not has_script
 
     @property
     def _has_patches(self) -> bool:

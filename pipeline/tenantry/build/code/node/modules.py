@@ -44,15 +44,12 @@ _Place = tuple[str, ...]  # the names of a package's ancestors in node_modules, 
 
 
 def installed_entries(
-    project: NodeProject, inputs: Files, target: LambdaTarget | None
+    project: NodeProject, inputs: Files, target: LambdaTarget | None, omits_dev: bool = True
 ) -> list[Entry]:
-    """Installs the project, and returns the files of its node_modules.
-
-    With a target these are the production dependencies, and without one all of them.
-    """
+    """Installs the project, and returns its node_modules, for Lambda or this machine."""
     with tempfile.TemporaryDirectory(prefix="tenantry-") as name:
         scratch = Path(name).resolve()
-        copy = install(project, inputs, scratch, target)
+        copy = install(project, inputs, scratch, target, omits_dev)
         entries = _entries(project, _layout(project, scratch, copy, target), target)
         if target and project.has_install_script:
             made = select_files(scratch, copy, Selection.NODE)
