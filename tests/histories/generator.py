@@ -25,7 +25,9 @@ NEED_IMPORT = ("inoperable", "undeletable", "failed_rollback_is_inoperable", "co
 
 def generate(seed):
     generator, moves = Generator(seed), Generator(f"moves {seed}")
-    history = generator.history()
+    history, fixes = generator.history(), Generator(f"hot fixes {seed}")
+    if fixes.chance(0.3):
+        history = fixes.with_hot_fixes(history, generator.themes)
     if moves.chance(0.25):
         return moves.with_moves(history)
     adopts = moves.chance(0.3) and not generator.secret
@@ -41,6 +43,25 @@ class Generator(Random):
         self.secret = self.choice("XXYZ") if self.chance(0.15) else None
         setup = self.setup()
         return {"setup": setup, "steps": [s for _ in range(self.randint(2, 5)) for s in self.day()]}
+
+    def with_hot_fixes(self, history, themes):
+        """Supersedes or expedites some applies, or what they leave open, and pushes a fix."""
+        steps, self.themes = [], set()
+        for number, step in enumerate(history["steps"], 500):
+            if step[0] != "apply" or self.chance(0.4):
+                steps.append(step)
+                continue
+            when = self.choice([["write", self.randint(5, 30)], ["DescribeAlarms", 1]])
+            during = [[*when, [self.choice(["ask_to_supersede", "ask_to_supersede", "expedite"])]]]
+            if "kills" in themes and self.chance(0.5):
+                during.append(["write", self.randint(5, 45), self.interruption("kills")])
+            steps += [["code", number], [*step[:2], [*step[2], *during]], ["supersede"]]
+            if self.chance(0.8):
+                steps.append(["code", number + 1000])
+                if "faults" in themes and self.chance(0.4):
+                    steps.append(["bad_code", self.choice(EFFECTS), self.choice([None, "t1"])])
+                steps.append(["apply", self.options(), []])
+        return history | {"steps": steps}
 
     def with_moves(self, history):
         """Gives the fleet one more table, and renames or moves it ahead of some applies."""

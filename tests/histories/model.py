@@ -338,6 +338,12 @@ class Model:
                 ran, runs = map(self.templates.describe, (ran, runs))
                 self.fail("rolled_back_but_changed", f"{name_of(key)} ran {ran}, and runs {runs}")
 
+    def check_superseded(self, rollout):
+        if rollout.going_back or any(span.name == "rollback" for span in rollout.timeline):
+            self.fail("superseded_but_rolled_back", rollout.failure)
+        if rollout.release in self.world.ledger.head().rolled_back:
+            self.fail("superseded_but_blocked", rollout.failure)
+
     def _only_keeps_tables(self, ran, runs):
         """A rollback may leave a tenant with more tables, and with nothing else that is new."""
         old, new = (self.templates.resources(run.template) for run in (ran, runs))

@@ -389,11 +389,18 @@ class Player:
         with self._command(during):
             self._abort(keep)
 
+    def supersede(self, during=()):
+        with self._command(during):
+            self._end(apply.supersede)
+
     def _abort(self, keep):
+        self._end(partial(apply.abort, keep=keep))
+
+    def _end(self, command):
         with self._standing_aside():
             rollout = self.world.ledger.head().rollout
         with self._carrying_out(rollout and self.model.approved[rollout.plan]) as approved:
-            result = apply.abort(self._context(), "", keep)
+            result = command(self._context(), "")
         if isinstance(result, RolloutResult):
             self._ended(result, approved)
 
@@ -402,6 +409,15 @@ class Player:
     def ask_to_abort(self, keep):
         with self._standing_aside(), suppress(TenantryError):
             self._abort(keep)
+
+    def ask_to_supersede(self):
+        with self._standing_aside(), suppress(TenantryError):
+            self._end(apply.supersede)
+
+    def expedite(self):
+        with self._standing_aside(), suppress(TenantryError):
+            apply.expedite(self._context(), "it is urgent")
+            self.outcomes["expedited while running"] += 1
 
     def pause(self, seconds):
         with self._standing_aside(), suppress(TenantryError):
@@ -463,6 +479,9 @@ class Player:
         self.model.check_stacks()
         if result.outcome == "rolled_back":
             self.model.check_rolled_back(approved)
+        if result.rollout.superseded:
+            self.outcomes["superseded"] += 1
+            self.model.check_superseded(result.rollout)
         if result.outcome == "complete":
             self.model.check_complete(approved)
 
