@@ -203,8 +203,12 @@ def test_new_defaults_and_tenant_values_are_deployed(session):
 
 
 def test_a_service_comes_and_goes(session):
-    topic = "Resources: {Topic: {Type: AWS::SNS::Topic}}\n"
-    session.save({"services/news/template.yaml": topic})
+    template = """
+        Resources:
+          Topic: {Type: AWS::SNS::Topic}
+          Rule: {Type: AWS::XRay::Group, Properties: {GroupName: news}}
+    """
+    assert "AWS::XRay::Group: Rule" in session.save({"services/news/template.yaml": template})
     assert len(session.client("sns").list_topics()["Topics"]) == 1
     shutil.rmtree(session.root / "services/news")
     session.dev.until(WATCHING)

@@ -4,13 +4,12 @@ import re
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from tenantry.cli.options import invocation
-from tenantry.cli.output import HINTS, PROGRESS, show_error
+from tenantry.cli.output import PROGRESS, show_error
 from tenantry.errors import TenantryError, UsageError
 from tenantry.workflows.context import Checkout
 from tenantry.workflows.dev.host import AwsHost, Host
@@ -43,7 +42,6 @@ def dev(
     if account is None:
         from tenantry.emulator.dev import EmbeddedHost  # slow to import, with boto3
 
-        HINTS.carry(replace(given, local=True))
         host: Host = EmbeddedHost(checkout)
     elif given.local:
         raise UsageError("--account uses real AWS, and --local forbids that.", "Leave one out.")

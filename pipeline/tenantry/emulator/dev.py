@@ -87,7 +87,8 @@ class EmbeddedHost(Host):
         return f"on the embedded AWS, in account {names.account}, {names.home_region}"
 
     def farewell(self, names: DevNames) -> list[str]:
-        return ["The stack and its data stay. `tenantry local down` stops the embedded AWS."]
+        text = "The stack and its data stay. `tenantry local down` stops the embedded AWS."
+        return [text] if launcher.find(self.checkout.root) else []
 
     def address(self, text: str) -> str:
         # By path, because few programs resolve the subdomains of localhost.
