@@ -82,6 +82,7 @@ HANDLER = """
 """
 APP, ORDERS = "services/orders/src/app.py", "services/orders/template.yaml"
 LAYER, SANDBOX = "shared_layers/common/common.py", "tenant_params/sandbox.yaml"
+SETTINGS = "services/orders/service.yaml"
 
 
 def code(version):
@@ -123,7 +124,7 @@ def session(tmp_path_factory):
         "pipeline/fleet.yaml": FLEET,
         "tenant_params/acme.yaml": 'account: "200000000001"\n',
         SANDBOX: 'account: "200000000002"\nwave: canary\n',
-        "services/orders/service.yaml": "layers: [common]\n",
+        SETTINGS: "layers: [common]\n",
         ORDERS: "Resources: [\n",
         LAYER: "LAYER = 'a'\n",
     }
@@ -242,25 +243,23 @@ def test_a_second_run_for_the_tenant_is_refused(session):
     assert "already running" in tenantry(session.root, "dev", "sandbox", expect=2).err
 
 
+def test_an_edit_that_would_lose_data_is_not_deployed_even_as_a_move(session):
+    renamed = TEMPLATE.replace("Table:\n", "Rows:\n").replace("Ref Table", "Ref Rows")
+    moved = {SETTINGS: "layers: [common]\nmoved: {Rows: orders.Table}\n"}
+    assert "--allow-loss orders.Table" in session.save({ORDERS: renamed} | moved, WAITING)
+    assert session.rows() == [{"id": {"S": "kept"}}]
+
+
 def test_a_restart_finds_the_stack_and_catches_up(session):
     assert "tenantry local down" in session.dev.interrupt()
-    write(session.root, code("four"))
-    assert "older than the checkout. Run `tenantry" in session.invoke(function="Web").err
-    session.start()
+    write(session.root, code("four") | {ORDERS: TEMPLATE, SETTINGS: "layers: [common]\n"})
+    assert "older than the checkout. Run `tenantry dev`" in session.invoke(function="Web").err
+    session.start("--allow-loss", "orders.Table")
     assert "the stack" not in session.dev.until("Swapped the code")
     assert session.answer() == "yo four d"
 
 
-def test_data_is_lost_only_when_that_is_allowed_and_only_once(session):
-    renamed = TEMPLATE.replace("Table:\n", "Rows:\n").replace("Ref Table", "Ref Rows")
-    moved = {"services/orders/service.yaml": "layers: [common]\nmoved: {Rows: orders.Table}\n"}
-    assert "--allow-loss orders.Table" in session.save({ORDERS: renamed} | moved, WAITING)
-    assert session.rows() == [{"id": {"S": "kept"}}]
-
-    session.dev.interrupt()
+def test_a_loss_is_allowed_only_once(session):
     replaced = TEMPLATE.replace("TableName: orders", "TableName: others")
-    write(session.root, {ORDERS: replaced, "services/orders/service.yaml": "layers: [common]\n"})
-    session.start("--allow-loss", "orders.Table")
-    assert "orders.Table loses data" in session.dev.until(WATCHING)
+    assert "orders.Table loses data" in session.save({ORDERS: replaced})
     assert "would lose data" in session.save({ORDERS: TEMPLATE}, WAITING)
-    session.save({ORDERS: replaced})

@@ -4,7 +4,6 @@ Each tenant's stack gets an account of its own, outside the organization. In the
 its tables' and exports' names would collide with those that the local fleet deploys.
 """
 
-import fcntl
 import json
 import re
 import time
@@ -23,7 +22,6 @@ from tenantry.model import formats
 from tenantry.model.names import DevNames, Names
 from tenantry.model.settings import Fleet, Tenant
 from tenantry.workflows.dev.host import Host
-from tenantry.workflows.dev.loop import lock_file
 
 API_HOST = re.compile(r"https?://(\w+)\.(execute-api|lambda-url)\.[\w.-]+(:\d+)?")
 
@@ -48,15 +46,6 @@ def read_record(root: Path, names: Names) -> DevRecord | None:
         return DevRecord(**json.loads(_record_file(root, names).read_text()))
     except (OSError, ValueError, TypeError):
         return None
-
-
-def is_running(root: Path, names: DevNames) -> bool:
-    try:
-        with lock_file(root, names).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def own_account(server: launcher.Server, names: Names) -> OwnAccount:

@@ -14,9 +14,10 @@ from tenantry.aws.polling import PollTimeout, poll
 from tenantry.aws.tenant_stacks import TenantStacks
 from tenantry.build.builder import build_release
 from tenantry.clock import SystemClock
+from tenantry.dev.lock import is_running
 from tenantry.emulator import launcher
 from tenantry.emulator.connect import administrator
-from tenantry.emulator.dev import DevRecord, dev_names, is_running, own_account, read_record
+from tenantry.emulator.dev import DevRecord, dev_names, own_account, read_record
 from tenantry.errors import Findings, TenantryError, UsageError
 from tenantry.model.deployed import DeployedResource, LogSource
 from tenantry.model.names import DevNames

@@ -1,23 +1,19 @@
 """Opens a developer's session, and brings the stack up to date after each change of a file."""
 
-import fcntl
 import threading
 import time
 from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 
 from tenantry.config.paths import SERVICES, SHARED_LAYERS
+from tenantry.dev import lock
 from tenantry.dev.watch import watch
 from tenantry.errors import BadInput, TenantryError, UsageError
-from tenantry.model.names import DevNames
 from tenantry.model.settings import Roster, Tenant, TenantState
 from tenantry.model.tenants import find_tenants
 from tenantry.workflows.dev.host import Host
 from tenantry.workflows.dev.session import Session, Terminal, Wanted
-
-LOCK_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -69,7 +65,7 @@ def _open(host: Host, request: DevRequest, terminal: Terminal, cleanup: ExitStac
         regions = " or ".join(roster.fleet.regions)
         raise UsageError(f"The fleet is not in {region}.", f"Use {regions}.")
     names = host.names(roster.fleet, tenant, region)
-    if not _lock(lock_file(host.checkout.root, names), cleanup):
+    if not lock.acquire(host.checkout.root, names, cleanup):
         raise UsageError(
             f"Another `tenantry dev` is already running {host.describe(names)}.",
             "Use that one, or stop it first.",
@@ -95,27 +91,6 @@ def _pick(roster: Roster) -> list[Tenant]:
         return tenant.state is not TenantState.ACTIVE, waves.get(tenant.wave or "", len(waves))
 
     return [min(roster.tenants, key=rank)]
-
-
-def lock_file(root: Path, names: DevNames) -> Path:
-    """Returns the file that a running `dev` holds a lock on."""
-    return root / ".tenantry" / "dev" / f"{names.fleet}-{names.account}.lock"
-
-
-def _lock(path: Path, cleanup: ExitStack) -> bool:
-    """Takes the lock, unless another run holds it. `local invoke` holds it only for an instant."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (path.parent / ".gitignore").write_text("*\n")
-        file = cleanup.enter_context(path.open("w"))
-    except OSError as error:
-        raise TenantryError(f"Cannot write to {path.parent}: {error.strerror}.") from error
-    for _ in range(LOCK_ATTEMPTS):
-        with suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(0.05)
-    return False
 
 
 def _in_background(work: Callable[[threading.Event], None]) -> threading.Event:
