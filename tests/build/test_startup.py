@@ -127,6 +127,8 @@ def errors(tmp_path_factory):
     for name, (properties, own, _) in FAULTS.items():
         own = {f"src/{path}": text for path, text in own.items()}
         files |= service(name, sam(function(**properties)), files=own)
+    layered = {"src/app.py": IMPORTS["app.py"], "layer/python/requirements.txt": "pyyaml\n"}
+    files |= service("layer", sam(function(Layers="[!Ref Own]") + LAYER), files=layered)
     return refused(tmp_path_factory.mktemp("manifests"), files).errors
 
 
@@ -134,3 +136,8 @@ def errors(tmp_path_factory):
 def test_code_that_lacks_its_build_is_refused_with_the_way_out(errors, name):
     [error] = [each for each in errors if f"/{name}/" in each.where.file]
     assert FAULTS[name][2] in str(error)
+
+
+def test_a_layer_whose_requirements_are_not_installed_is_refused(errors):
+    [error] = [each for each in errors if "/layer/" in each.where.file]
+    assert "python/requirements.txt, so Fn lacks its pyyaml" in error.message

@@ -61,8 +61,8 @@ def assemble(
     Without the code, only the result's constraints are of use.
     """
     root = TemplateNode(root_template(fleet, sources))
-    specs = ZipSpecFactory(folder, cache, findings, sources.services)
-    preparer = TemplatePreparer(fleet.names, specs, findings)
+    factory = ZipSpecFactory(folder, cache, findings, sources.services)
+    preparer = TemplatePreparer(fleet.names, factory, findings)
     for service in sources.services:
         preparer.add(root, service.logical_id, service, service.stack)
     layers = SharedLayers(root, sources, preparer)

@@ -48,7 +48,10 @@ def uninstalled(runtime: str, part: ZipFile, parts: Sequence[ZipFile]) -> Iterat
         listed = {n for n in _listed(kind, _text(part, file)) if canonical_name(n) not in known}
         missing = sorted(n for n in listed if not re.match(r"aws-sdk|python(-dateutil)?$|pip$", n))
         if missing:
-            is_needed = _requires(part, missing) if is_ruby else _imports_others(part, present)
+            is_needed = any(
+                _requires(each, missing) if is_ruby else _imports_others(each, present)
+                for each in (part, parts[0])  # a layer's packages are there for the code to import
+            )
             yield Uninstalled(file, ", ".join(missing), _FIXES[kind], is_needed)
 
 

@@ -202,9 +202,9 @@ class _Reader:
 
     def _parse(self, path: Path) -> Manifest:
         name = relative_name(self.root, path)
-        text = read_text(path, name, self.findings) or ""
+        text = read_text(path, name, self.findings)
         try:
-            manifest = json.loads(text) if text.strip() else {}
+            manifest = {} if text is None else json.loads(text)
         except (ValueError, RecursionError) as error:
             where = Location(name, getattr(error, "lineno", 1))
             message = f"This is not valid JSON: {getattr(error, 'msg', 'it is too large')}."
