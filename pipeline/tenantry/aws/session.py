@@ -1,5 +1,6 @@
 """Makes every AWS call, with rate limits, retries, paging and logging."""
 
+import copy
 import io
 import logging
 import random
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, cast
 
 from tenantry.clock import Clock, SystemClock
 from tenantry.errors import TenantryError
-from tenantry.model.names import GATEWAYS, Names, TenantRole
+from tenantry.model.names import GATEWAYS, PROMOTION_ROLE, Names, TenantRole
 
 Reply = dict[str, Any]
 
@@ -261,11 +262,22 @@ class Aws:
         self._lock = threading.Lock()
         self._clients: OrderedDict[tuple[str | None, ...], Any] = OrderedDict()
         self._credentials: dict[str, tuple[float, Mapping[str, str]]] = {}
+        self._own_credentials: Callable[[], Mapping[str, str]] = dict  # empty: the session's
 
     def api(self, service: str, region: str | None = None) -> Api:
         region = region or self.names.home_region
         scope = ClientScope(service, self.names.account, region)
-        return Api(lambda: self._client(service, region, {}), scope, self)
+        return Api(lambda: self._client(service, region, self._own_credentials()), scope, self)
+
+    def of_fleet(self, names: Names) -> "Aws":
+        """Returns read access to the fleet that this one promotes from."""
+        other = copy.copy(self)
+        other.names = names
+        if names.account != self.names.account:
+            role = names.role_arn(PROMOTION_ROLE)
+            gateway = self.names.role_arn(GATEWAYS[TenantRole.READER]) if self.by_person else None
+            other._own_credentials = lambda: self._assume(role, gateway)
+        return other
 
     def tenant_api(self, service: str, account: str, region: str, role: TenantRole) -> Api:
         arn = self.names.role_arn(role, account)

@@ -111,10 +111,10 @@ def assemble(
         tags=dict(fleet.tags),
         moved=moved,
     )
-    specs = {key: spec for key, spec in preparer.zips.items() if spec in packages}
-    zips = {key: packages[spec].key for key, spec in specs.items()}
+    packed = {key: spec for key, spec in preparer.zips.items() if spec in packages}
+    zips = {key: packages[spec].key for key, spec in packed.items()}
     origins = {spec: origin_of(folder, spec) for spec in packages}
-    unpinned = {key: origin for key, spec in specs.items() if (origin := origins[spec])}
+    unpinned = {key: origin for key, spec in packed.items() if (origin := origins[spec])}
     digest = build_digest(described, zips | unpinned)
     build = Build(digest, draft, derived.inputs, zips, tuple(unpinned))
     return Assembled(build, preparer.files, constraints)

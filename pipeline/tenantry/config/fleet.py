@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from tenantry.config.promotion import PROMOTION, read_promotion
 from tenantry.config.shapes import (
     FileReader,
     InvalidValue,
@@ -39,7 +40,7 @@ from tenantry.config.values import (
     joined,
 )
 from tenantry.errors import Findings
-from tenantry.model.names import MAX_FLEET_NAME
+from tenantry.model.names import MAX_FLEET_NAME, Names
 from tenantry.model.parameters import Parameter
 from tenantry.model.patterns import PatternTimeout, syntax_error
 from tenantry.model.settings import (
@@ -266,6 +267,7 @@ FLEET = Record(
         ),
         "parameters": Key(MapOf(LOGICAL_ID, PARAMETER), "What a tenant file may set."),
         "rollout": Key(ROLLOUT, "How a release is rolled out."),
+        "promotion": Key(PROMOTION, "Another fleet, which must prove each build first."),
         "drift": Key(DRIFT, "How changes made by hand are found and repaired."),
         "notify": Key(ListOf(EMAIL), "E-mail addresses that get notifications."),
         "execution_policies": Key(
@@ -284,9 +286,29 @@ def load_fleet(root: Path, fleet_file: Path) -> Fleet:
 def read_fleet(root: Path, fleet_file: Path, findings: Findings) -> Fleet | None:
     """Reads as much of the fleet as it can, so that other files can be checked against it."""
     reader = FileReader(relative_name(root, fleet_file), findings)
-    keys = reader.load(FLEET, root / fleet_file)
+    fleet, promotion = _read_file(root / fleet_file, reader)
+    if fleet is None or promotion is None:
+        return fleet
+    return replace(fleet, promotion=read_promotion(root, fleet, promotion, reader, _read_file))
+
+
+def promoting_fleets(root: Path, fleet: Fleet) -> tuple[Names, ...]:
+    """Finds the fleets in other accounts that promote from this one, among the files beside it."""
+    paths = sorted({*(root / fleet.file).parent.glob("*.y*ml"), root / Fleet.file})
+    return tuple(
+        other.names
+        for other in (read_fleet(root, path, Findings()) for path in paths)
+        if other and other.promotion and other.promotion.source == fleet.names
+        if other.names.account != fleet.names.account
+    )
+
+
+def _read_file(path: Path, reader: FileReader) -> tuple[Fleet | None, dict[str, Any] | None]:
+    """Returns the fleet without its promotion, and the keys of that."""
+    keys = reader.load(FLEET, path)
     if keys is None or not keys["regions"]:
-        return None
+        return None, None
+    promotion = keys.pop("promotion", None)
     for key, limit in LIMITS.items():
         if len(keys.get(key, ())) > limit:
             reader.error(key, f"has more than CloudFormation's {limit} entries", "Remove some.")
@@ -298,7 +320,7 @@ def read_fleet(root: Path, fleet_file: Path, findings: Findings) -> Fleet | None
     check_regions(fleet, fleet.default_regions, "default_regions", reader)
     check_regions(fleet, fleet.rollout.region_order, "rollout.region_order", reader)
     _check_rollout(fleet, reader)
-    return fleet
+    return fleet, promotion
 
 
 def _default_regions(regions: tuple[str, ...], reader: FileReader) -> dict[str, Any]:

@@ -98,6 +98,7 @@ def _unattended(roster: Roster, base: Roster) -> Roster:
     settings = roster.fleet.rollout
     waves = tuple(replace(wave, confirm=False) for wave in settings.waves)
     fleet = replace(roster.fleet, rollout=replace(settings, waves=waves, max_change_sets=0))
+    fleet = replace(fleet, promotion=None)  # the simulation has no other fleet
     emails = dict.fromkeys(t.email for t in (*base.tenants, *roster.tenants) if not t.account)
     ids = {email: f"{index:012d}" for index, email in enumerate(emails, 1)}
     tenants = tuple(t if t.account else replace(t, account=ids[t.email]) for t in roster.tenants)

@@ -9,7 +9,8 @@ from typing import Any
 from tenantry.aws.cloudwatch import NAMESPACE
 from tenantry.aws.codebuild import SAMPLED_STEP
 from tenantry.infra.spec import PipelineSpec
-from tenantry.model.names import CARRIER_ACCOUNT, Names, TenantRole
+from tenantry.model.names import CARRIER_ACCOUNT, PROMOTION_ROLE, Names, TenantRole
+from tenantry.state.builds import BUILDS
 from tenantry.state.store import CHECKPOINT, ROSTER
 
 Statement = dict[str, Any]
@@ -91,6 +92,22 @@ def release_buckets_arn(names: Names) -> str:
     return names.bucket_arn(names.release_bucket("??-*"))
 
 
+def read_proofs(names: Names) -> list[Statement]:
+    """Allows what a promotion reads of a fleet: its rollouts, manifests and zips."""
+    partitions = {"ForAllValues:StringEquals": {"dynamodb:LeadingKeys": ["head", "rollout"]}}
+    table = names.arn("dynamodb", f"table/{names.ledger_table}")
+    objects = (
+        *(names.bucket_arn(names.records_bucket, f"{each}/*") for each in (BUILDS, "releases")),
+        names.bucket_arn(names.release_bucket(names.home_region), "code/*"),
+    )
+    owned = owned_by(names.account)
+    return [
+        allow("dynamodb", "GetItem Query", table, when=partitions),
+        allow("s3", "ListBucket", names.bucket_arn(names.records_bucket), when=owned),
+        allow("s3", "GetObject", *objects, when=owned),
+    ]
+
+
 class Permissions:
     """Lists the statements of each role. A public method is named after its role."""
 
@@ -128,7 +145,9 @@ class Permissions:
         return [
             *self._step("gate"),
             *self._read_fleet(),
+            *self._read_source_fleet(),
             self._s3("PutObject", self._bucket("records", ROSTER)),
+            self._s3("PutObject", self._bucket("records", f"{BUILDS}/*"), when=WRITE_ONCE),
             allow("cloudformation", "GetTemplate", self._stack),
             allow("codepipeline", "StopPipelineExecution", self._pipeline),
         ]
@@ -151,6 +170,7 @@ class Permissions:
             *self._step("preview"),
             allow("codebuild", "BatchGetProjects ListBuildsForProject BatchGetBuilds", sampled),
             *self._read_fleet(),
+            *self._read_source_fleet(),
             *self._store_plans(),
             self._assume_in_tenants(TenantRole.READER),
         ]
@@ -159,6 +179,7 @@ class Permissions:
         return [
             *self._step("canary", "supervise", "apply"),
             *self._read_fleet(),
+            *self._read_source_fleet(),
             *self._store_plans(),
             *self._roll_out(),
             self._s3("PutObject", self._artifact(FAN_OUT)),
@@ -214,6 +235,7 @@ class Permissions:
     def viewer(self) -> list[Statement]:
         return [
             *self._read_fleet(),
+            *self._read_source_fleet(by_person=True),
             self._write_ledger("drift"),
             allow("sts", "AssumeRole", self._names.role_arn("viewer")),
         ]
@@ -230,6 +252,7 @@ class Permissions:
         control = "PutApprovalResult RetryStageExecution StartPipelineExecution"
         return [
             *self._read_fleet(),
+            *self._read_source_fleet(by_person=True),
             *self._store_plans(),
             *self._roll_out(),
             *self._open_console(),
@@ -241,7 +264,22 @@ class Permissions:
         ]
 
     def gateway(self, role: TenantRole) -> list[Statement]:
-        return [self._assume_in_tenants(role)]
+        promotes = role is TenantRole.READER and self._promotes_across_accounts
+        return [self._assume_in_tenants(role), *(self._read_source_fleet() if promotes else ())]
+
+    @property
+    def _promotes_across_accounts(self) -> bool:
+        promotion = self._spec.promotion
+        return promotion is not None and promotion.source.account != self._names.account
+
+    def _read_source_fleet(self, by_person: bool = False) -> list[Statement]:
+        """Allows reading the fleet that this one promotes from. People cross by the gateway."""
+        if self._spec.promotion is None:
+            return []
+        source = self._spec.promotion.source
+        if not self._promotes_across_accounts:
+            return read_proofs(source)
+        return [] if by_person else [allow("sts", "AssumeRole", source.role_arn(PROMOTION_ROLE))]
 
     def _open_console(self) -> list[Statement]:
         """Allows what the console needs for the page that an approval's e-mail links to."""
@@ -308,8 +346,9 @@ class Permissions:
 
     def _store_plans(self) -> list[Statement]:
         pages = [self._bucket("records", key) for key in ("plans/*", "reports/*")]
+        builds = self._bucket("records", f"{BUILDS}/*")
         return [
-            self._s3("PutObject", *self._releases(), when=WRITE_ONCE),
+            self._s3("PutObject", *self._releases(), builds, when=WRITE_ONCE),
             self._s3("PutObject", *pages),
         ]
 

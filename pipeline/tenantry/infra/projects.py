@@ -120,6 +120,8 @@ class Projects(Construct):
         }
         if spec.organization:
             variables["TENANTRY_ORGANIZATION"] = json.dumps(formats.plain(spec.organization))
+        if spec.promotion:
+            variables["TENANTRY_PROMOTION"] = formats.dumps(spec.promotion)
         return variables
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tenantry.infra.wheel import PinnedWheel, own_wheel
 from tenantry.model.names import Names
-from tenantry.model.settings import Fleet, Organization, SourceSettings
+from tenantry.model.settings import Fleet, Organization, Promotion, SourceSettings
 
 # Tenantry passes the spec to the app in this CDK context key. Without it, the app reads the
 # fleet file.
@@ -24,9 +24,11 @@ class PipelineSpec:
     notify: tuple[str, ...]
     drift_schedule: str | None
     wheel: PinnedWheel
+    promotion: Promotion | None = None
+    promoting: tuple[Names, ...] = ()  # the fleets in other accounts that promote from this one
 
     @staticmethod
-    def of(fleet: Fleet) -> "PipelineSpec":
+    def of(fleet: Fleet, promoting: tuple[Names, ...] = ()) -> "PipelineSpec":
         """Describes the fleet's pipeline, whose steps will run this copy of Tenantry."""
         return PipelineSpec(
             names=fleet.names,
@@ -37,6 +39,8 @@ class PipelineSpec:
             notify=tuple(sorted(set(fleet.notify))),
             drift_schedule=fleet.drift.schedule,
             wheel=own_wheel().pin,
+            promotion=fleet.promotion,
+            promoting=promoting,
         )
 
     @property

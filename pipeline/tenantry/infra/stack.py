@@ -8,12 +8,13 @@ from aws_cdk import Environment, ISynthesisSession, Stack, StackSynthesizer
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from tenantry.config.fleet import load_fleet
+from tenantry.config.fleet import load_fleet, promoting_fleets
 from tenantry.errors import TenantryError
 from tenantry.infra.accounts import Accounts
 from tenantry.infra.monitoring import Monitoring
 from tenantry.infra.permissions import Permissions
 from tenantry.infra.projects import Projects
+from tenantry.infra.promotion import promotion_role
 from tenantry.infra.records import Records
 from tenantry.infra.roles import People, role, service
 from tenantry.infra.spec import REVISION, SPEC_CONTEXT, PipelineSpec
@@ -61,6 +62,8 @@ class PipelineStack(Stack):
         monitoring = Monitoring(self, spec, records.topic)
         administration = Permissions(spec).administration()
         role(self, names, "administration", _stack_sets_principal(spec), administration)
+        if spec.promoting:
+            promotion_role(self, names, spec.promoting)
         if spec.organization and spec.management_account:
             Accounts(self, spec, spec.organization)
         monitoring.schedule_scan_last(spec.drift_schedule, projects.drift)
@@ -91,7 +94,8 @@ def _read_spec(scope: Construct) -> PipelineSpec:
     file, here = scope.node.try_get_context(FLEET_CONTEXT) or Fleet.file, Path.cwd()
     root = next((folder for folder in (here, *here.parents) if (folder / file).is_file()), here)
     try:
-        return PipelineSpec.of(load_fleet(root, root / file))
+        fleet = load_fleet(root, root / file)
+        return PipelineSpec.of(fleet, promoting_fleets(root, fleet))
     except TenantryError as error:
         raise SystemExit(error.message) from None
 

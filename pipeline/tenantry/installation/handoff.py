@@ -33,6 +33,8 @@ def write_handoff(root: Path, roster: Roster, bundle: Bundle, out: Path) -> None
     _empty(out)
     _copy(bundle.folder, [MANIFEST, BUILD, *bundle.release.assets], out / "release")
     settings = [fleet.file, *(tenant.where.file for tenant in roster.tenants)]
+    if fleet.promotion:
+        settings.append(fleet.promotion.file)
     if roster.acknowledgements:
         settings.append(str(Path(fleet.file).with_name(acknowledgements.FILE_NAME)))
     _copy(root, settings, out / "repo")

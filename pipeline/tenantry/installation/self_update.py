@@ -27,6 +27,7 @@ MAX_TEMPLATE_BYTES = 1_000_000  # CloudFormation's limit
 MAX_WHEEL_BYTES = 50_000_000
 WHEEL_NAME = re.compile(r"tenantry-[\w.+!]+-py3-none-any\.whl", re.ASCII)
 PIN = re.compile(r"wheels/([0-9a-f]{64})/")
+PROMOTION = re.compile(r'"TENANTRY_PROMOTION"[^{]*"Value": "(?:\\.|[^"])*"')
 RECORDS = ("Ledger", "RecordsBucket")
 VERBS = {"Add": "to add", "Modify": "to change", "Remove": "to remove"}
 
@@ -67,6 +68,8 @@ def propose(aws: Aws, handoff: Path) -> Proposal:
     _refuse_loss_of_records(changes)
     upgraded = set(PIN.findall(json.dumps(old))) != {wheel.sha256}
     verdict = _verdict(changes, upgraded)
+    if set(PROMOTION.findall(json.dumps(old))) != set(PROMOTION.findall(json.dumps(new))):
+        verdict += " The `promotion` setting changes."
     lines = unified_diff(_lines(old), _lines(new), "deployed", "proposed", n=8, lineterm="")
     page = render("pipeline.html", verdict=verdict, changes=changes, lines=list(lines))
     return Proposal(name, verdict, Store(aws).put_report(f"pipeline/{name}", page))

@@ -13,6 +13,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tenantry.build.cache import Cache
+from tenantry.config.fleet import promoting_fleets
 from tenantry.errors import BadInput, Location, Problem, UsageError
 from tenantry.infra.spec import SPEC_CONTEXT, PipelineSpec
 from tenantry.infra.wheel import own_wheel
@@ -52,7 +53,8 @@ def pipeline_files() -> dict[str, bytes]:
 def synthesize(root: Path, fleet: Fleet) -> bytes:
     """Returns the template that `cdk synth` gives. The app runs only if an input has changed."""
     code = _app_code(root)
-    context = _cdk_context(root) | {SPEC_CONTEXT: formats.dumps(PipelineSpec.of(fleet))}
+    spec = PipelineSpec.of(fleet, promoting_fleets(root, fleet))
+    context = _cdk_context(root) | {SPEC_CONTEXT: formats.dumps(spec)}
     key = formats.digest([context, code, metadata.version("aws-cdk-lib")])
     cache = Cache(user_cache() / "pipelines")
     if (template := cache.get(key)) is None:

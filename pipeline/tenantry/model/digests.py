@@ -25,7 +25,7 @@ def sealed(plan: Plan) -> Plan:
 
 def _needs_format_3(plan: Plan) -> bool:
     """Tells whether the plan has something that a version which reads format 2 would ignore."""
-    return any(blocker.expeditable for blocker in plan.blockers)
+    return plan.promotion is not None or any(blocker.expeditable for blocker in plan.blockers)
 
 
 def _content(plan: Plan) -> object:

@@ -19,6 +19,7 @@ class TenantRole(StrEnum):
 
 # The roles in the infrastructure account through which people assume a tenant's roles.
 GATEWAYS = {TenantRole.READER: "viewer", TenantRole.OPERATOR: "break-glass"}
+PROMOTION_ROLE = "promotion"  # a fleet in another account reads what this one has proven with it
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import ClassVar
 from tenantry.model.adoption import Adoption, Takeover
 from tenantry.model.moves import Relocation, Retained
 from tenantry.model.preview import Preview
+from tenantry.model.promotion import PromotionCheck
 from tenantry.model.records import InstanceKey, State
 from tenantry.model.settings import Acknowledgement, RolloutSettings
 
@@ -249,6 +250,7 @@ class Plan:
     checks: HealthChecks | None = None
     unmoved: Mapping[str, str] | None = None  # the account of each tenant without a move, by name
     adoption: Adoption | None = None
+    promotion: PromotionCheck | None = None
     format: int = 2  # since 2, values go through the waves, and the digest covers more
     # `sealed` gives this format only to a plan that an earlier version must not carry out.
     NEWEST_FORMAT: ClassVar[int] = 3

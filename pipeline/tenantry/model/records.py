@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tenantry.model.formats import Extensible
 from tenantry.model.moves import Relocation, Retained
+from tenantry.model.settings import Promotion
 
 
 class InstanceKey(NamedTuple):
@@ -259,6 +260,7 @@ class FleetRecord(Extensible):
     applied_commit: str | None = None  # a later one than `commit`, which changed only tenants
     old_stacks: tuple[str, ...] = ()  # patterns for the names of the stacks that it has adopted
     delivery_failed: bool = False  # UpdateStackInstances has left a stack without a change
+    promotion: Promotion | None = None  # the setting in the last approved plan of a push or apply
 
 
 @dataclass(frozen=True)

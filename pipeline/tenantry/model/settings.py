@@ -82,6 +82,15 @@ class DriftSettings:
 
 
 @dataclass(frozen=True)
+class Promotion:
+    """Another fleet, which must prove each build first."""
+
+    file: str
+    source: Names
+    soak_seconds: int = 0
+
+
+@dataclass(frozen=True)
 class Fleet:
     name: str
     regions: tuple[str, ...]
@@ -98,6 +107,7 @@ class Fleet:
     drift: DriftSettings = DriftSettings()
     notify: tuple[str, ...] = ()  # e-mail addresses that get the notices
     execution_policies: tuple[str, ...] = ()  # managed policy ARNs; none: AdministratorAccess
+    promotion: Promotion | None = None
 
     @property
     def names(self) -> Names:

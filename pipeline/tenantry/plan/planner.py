@@ -10,6 +10,7 @@ from tenantry.model.digests import roster_digest, sealed
 from tenantry.model.parameters import effective_values
 from tenantry.model.plan import ROLLBACK_LABEL, Commit, Move, Notice, Plan, Route, Stage, Step
 from tenantry.model.preview import Deployment, Finding, Kind, Preview, Risk, Transition
+from tenantry.model.promotion import PromotionCheck
 from tenantry.model.records import State
 from tenantry.model.release import Release, watched_services
 from tenantry.model.settings import Roster, TenantState
@@ -39,6 +40,7 @@ class PlanRequest:
     only: frozenset[str] | None = None  # tenant names; then nobody is removed
     commits: tuple[Commit, ...] = ()  # newest first
     labels: tuple[str, ...] = ()
+    promotion: PromotionCheck | None = None  # None: the release is not one that was just built
 
 
 @dataclass(frozen=True)

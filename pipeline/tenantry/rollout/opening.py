@@ -15,6 +15,7 @@ from tenantry.model.snapshot import Snapshot
 from tenantry.progress import Progress
 from tenantry.rollout.fan_out import await_action
 from tenantry.rollout.outcomes import remember
+from tenantry.rollout.promotion import rechecked
 from tenantry.rollout.state import RolloutState
 from tenantry.state.history import History, all_permitted
 from tenantry.state.ledger import Ledger
@@ -50,7 +51,7 @@ def open_rollout(
             state.update(expedited=approval.reason)
         return state
 
-    require_unblocked(plan, aws.clock.now(), approval.expedited)
+    require_unblocked(rechecked(aws, store, plan), aws.clock.now(), approval.expedited)
     take_over(aws, stored.rollout if stored else None, lock, progress)
     snapshot = read_snapshot(aws, store)
     if why := _why_stale(plan, snapshot, store):
@@ -72,6 +73,8 @@ def open_rollout(
         phase=Phase.PROVING if any(move.wave for move in plan.moves) else Phase.FINISHING,
     )
     head = replace(head, rollout=rollout)
+    if plan.promotion:
+        head = replace(head, promotion=plan.promotion.setting)
     ledger.record(_event("expedited" if approval.expedited else "approved", plan, approval))
     if not ledger.heads.swap(stored, head):
         raise LockLost

@@ -21,6 +21,7 @@ from tenantry.model.tenants import check_names, find_tenants
 from tenantry.plan.adoption.planner import AdoptionRequest, draft_adoption
 from tenantry.plan.adoption.values import AskSecret
 from tenantry.plan.diagnostics import Diagnostics
+from tenantry.plan.promotion import with_promotion
 from tenantry.scaffold.tenant_edits import ValuesEdit
 from tenantry.scaffold.tenants import write_tenants
 from tenantry.state.lock import Lock
@@ -35,6 +36,7 @@ from tenantry.workflows.old_stacks import (
     with_waiting_marked,
 )
 from tenantry.workflows.plan import finish_plan, open_plan, settled_snapshot
+from tenantry.workflows.promotion import bind_candidate
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9*-]{0,127}")
 
@@ -71,8 +73,9 @@ def plan_adoption(
     checkout: Checkout, sources: tuple[Source, ...], tenants: Sequence[str], ask: AskSecret
 ) -> PlannedAdoption:
     """Plans from what runs in the tenants. It changes neither a tenant nor a file."""
-    bundle, roster = checkout.candidate.bundle, checkout.candidate.roster
-    release, organization = bundle.release, _organization(checkout)
+    roster, organization = checkout.candidate.roster, _organization(checkout)
+    bound = bind_candidate(checkout)
+    release = bound.release
     check_names(
         "service", [each.service for each in sources], [each.id for each in release.services]
     )
@@ -81,10 +84,9 @@ def plan_adoption(
             f"The fleet needs the name {checkout.aws.names.stack_set} for its own stack set.",
             f"Change `name` in {checkout.fleet.file}, run `tenantry bootstrap`, and adopt again.",
         )
-    checkout.store.remember(release)
     snapshot = settled_snapshot(checkout)
     named = tuple(sorted(set(tenants)))
-    if plan := _unfinished(checkout, snapshot, sources, named):
+    if plan := _unfinished(checkout, snapshot, release.digest, sources, named):
         return PlannedAdoption(plan, roster)
 
     diagnostics = Diagnostics(roster.acknowledgements, snapshot.used_acknowledgements)
@@ -114,8 +116,8 @@ def plan_adoption(
     request = AdoptionRequest(
         release, replace(roster, tenants=everyone), sources, found, ask, named
     )
-    drafted = draft_adoption(request, snapshot, diagnostics)
-    return PlannedAdoption(finish_plan(checkout, drafted, bundle.asset), drafted.roster)
+    drafted = with_promotion(draft_adoption(request, snapshot, diagnostics), bound.check)
+    return PlannedAdoption(finish_plan(checkout, drafted, bound.asset), drafted.roster)
 
 
 def changed_tenants(checkout: Checkout, planned: PlannedAdoption) -> list[Tenant]:
@@ -158,7 +160,11 @@ def _organization(checkout: Checkout) -> Organization:
 
 
 def _unfinished(
-    checkout: Checkout, snapshot: Snapshot, sources: tuple[Source, ...], named: tuple[str, ...]
+    checkout: Checkout,
+    snapshot: Snapshot,
+    release: str,
+    sources: tuple[Source, ...],
+    named: tuple[str, ...],
 ) -> Plan | None:
     """Returns the plan of a killed run of the same command."""
     rollout, candidate = snapshot.head.rollout, checkout.candidate
@@ -171,7 +177,7 @@ def _unfinished(
         )
     if not (plan and plan.adoption and plan.adoption.sources == sources):
         return None
-    files = candidate.bundle.release.digest, roster_digest(candidate.roster)
+    files = release, roster_digest(candidate.roster)
     is_same = plan.adoption.named == named and (plan.release, plan.roster_digest) == files
     return plan if is_same else None
 

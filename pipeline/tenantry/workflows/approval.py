@@ -8,6 +8,7 @@ from tenantry.errors import Blocked, TenantryError
 from tenantry.model.plan import Plan
 from tenantry.model.records import Event
 from tenantry.rollout.opening import require_unblocked
+from tenantry.rollout.promotion import rechecked
 from tenantry.state.store import find_plan, load_plan
 from tenantry.workflows.context import Context
 
@@ -20,8 +21,8 @@ def review(context: Context, digest: str | None = None) -> Plan:
         run = _waiting(context, None).run
         if run.stage == "Pipeline":
             raise TenantryError("The pipeline's own change is waiting.", f"Read it at {run.link}")
-        digest = run.plan
-    return load_plan(context.store, digest or "")
+        return rechecked(context.aws, context.store, load_plan(context.store, run.plan or ""))
+    return load_plan(context.store, digest)
 
 
 def approve(context: Context, expected: str | None, reason: str, expedite: str | None) -> ActionRun:
@@ -29,6 +30,7 @@ def approve(context: Context, expected: str | None, reason: str, expedite: str |
     plan = find_plan(context.store, waiting.run.plan or "")  # the pipeline's own change has none
     rollout = context.ledger.head().rollout
     if plan and not (rollout and rollout.plan == plan.digest):
+        plan = rechecked(context.aws, context.store, plan)
         require_unblocked(plan, context.aws.clock.now(), expedite is not None)
     summary = reason if expedite is None else f"{EXPEDITE} {expedite}"
     Pipeline(context.aws).decide(waiting, approved=True, summary=summary)

@@ -18,11 +18,12 @@ from tenantry.config.roster import load_roster
 from tenantry.errors import Blocked, TenantryError, UsageError
 from tenantry.git import commit_of_revision
 from tenantry.installation.self_update import Proposal, pipeline_changed, propose
+from tenantry.model import formats
 from tenantry.model.digests import roster_digest
 from tenantry.model.names import Names
 from tenantry.model.outcome import RolloutResult
 from tenantry.model.plan import MOST_COMMITS, Commit, Plan, Route, Verdict
-from tenantry.model.settings import Roster
+from tenantry.model.settings import Promotion, Roster
 from tenantry.plan.planner import PlanRequest
 from tenantry.plan.targets import MAY_WAIT, WAITS
 from tenantry.progress import SILENT, Progress
@@ -44,6 +45,7 @@ from tenantry.workflows.apply import publish_result
 from tenantry.workflows.approval import EXPEDITE
 from tenantry.workflows.context import Candidate, Context
 from tenantry.workflows.plan import draft_live, plan_request
+from tenantry.workflows.promotion import bind_candidate
 
 
 class PipelineStep(Context):
@@ -77,7 +79,10 @@ class PipelineStep(Context):
                 "pipeline's.",
                 "Put them back. Another fleet needs its own `tenantry bootstrap`.",
             )
-        return roster
+        # Build could hand over any file, so the setting is the one that the pipeline was given.
+        pinned = os.environ.get("TENANTRY_PROMOTION")
+        promotion = formats.loads(Promotion, pinned) if pinned else None
+        return replace(roster, fleet=replace(roster.fleet, promotion=promotion))
 
     def read_candidate(self) -> Candidate:
         try:
@@ -115,8 +120,9 @@ def gate(step: PipelineStep) -> Plan | None:
         # The release may be in a format that only the new pipeline reads, and that runs next.
         step.export({"PIPELINE": "changed", "ROUTE": Route.NONE})
         return None
+    request = bind_candidate(step).request(step.candidate)
     snapshot = read_snapshot(step.aws, step.store, quick=True)
-    plan = draft_live(step.aws, _request(step), snapshot, reads_tenants=False).plan
+    plan = draft_live(step.aws, request, snapshot, reads_tenants=False).plan
     if plan.route is Route.NONE:
         step.store.put_roster(step.roster)  # the scheduled drift scan reads it
     step.export({"PIPELINE": "same", "ROUTE": plan.route})
@@ -132,10 +138,11 @@ def preview_pipeline(step: PipelineStep) -> Proposal:
 
 def preview(step: PipelineStep) -> tuple[Plan, str]:
     """Makes and stores the plan that the approval is for. Returns it, and its report's link."""
-    request = _with_earlier_pushes(step, _request(step))
+    bound = bind_candidate(step)
+    request = _with_earlier_pushes(step, bound.request(step.candidate))
     if _was_rejected(step, request):
         request = replace(request, labels=("rejected before",))
-    plan = plan_request(step, request, asset=step.candidate.bundle.asset)
+    plan = plan_request(step, request, asset=bound.asset)
     link = step.store.put_report(plan.digest, report.html(plan))
     if plan.verdict is Verdict.BLOCKED and not plan.is_applicable:  # else it may be expedited
         return plan, link
@@ -204,12 +211,6 @@ def _require_time(plan: Plan, cap: BuildCap) -> None:
         return
     fix = f"{cap.fix} Until then, run `tenantry apply {plan.digest}` from your own machine."
     raise Blocked(f"{cap} This rollout {need}.", fix)
-
-
-def _request(step: PipelineStep) -> PlanRequest:
-    candidate = step.candidate
-    step.store.remember(candidate.bundle.release)  # in case its manifest has been deleted
-    return PlanRequest(candidate.bundle.release, candidate.roster, commits=candidate.commits)
 
 
 def _lock(step: PipelineStep) -> Lock:

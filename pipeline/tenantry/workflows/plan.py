@@ -27,12 +27,14 @@ from tenantry.model.settings import Acknowledgement
 from tenantry.model.snapshot import Snapshot, assumed_snapshot
 from tenantry.plan.adoption.duplicates import single_resources, with_duplicates_blocked
 from tenantry.plan.planner import DraftPlan, PlanRequest, draft
+from tenantry.plan.promotion import with_promotion, without_check
 from tenantry.plan.waves import rank
 from tenantry.preview.confirm import confirm
 from tenantry.preview.retained import names_needed, with_taken_names
 from tenantry.preview.rules.quotas import concurrency_quota_unknown
 from tenantry.progress import SILENT
 from tenantry.rollout.opening import wait_for_deployments
+from tenantry.rollout.promotion import rechecked
 from tenantry.state.leftovers import find_kept_stacks, find_taken_names
 from tenantry.state.lock import Lock
 from tenantry.state.old_stacks import find_old_stacks, find_other_resources
@@ -40,6 +42,7 @@ from tenantry.state.snapshot import read_snapshot
 from tenantry.state.store import Store, find_plan, load_plan, manifest_key, save_plan
 from tenantry.workflows.context import Candidate, Checkout, Context
 from tenantry.workflows.preview import previewed
+from tenantry.workflows.promotion import bind_candidate
 
 PLAN_DIGEST = re.compile(r"[0-9a-f]{32}")
 SAMPLE_SIZE = 50  # instances
@@ -48,10 +51,10 @@ SAMPLE_SIZE = 50  # instances
 def plan_release(context: Context, settle: bool = False) -> Plan:
     """Plans the candidate against the fleet. With `settle`, it first waits for others' work."""
     candidate = context.candidate
-    request = PlanRequest(candidate.bundle.release, candidate.roster, commits=candidate.commits)
-    context.store.remember(request.release)  # in case its manifest has been deleted
+    context.store.remember(candidate.bundle.release)  # in case its manifest has been deleted
     snapshot = settled_snapshot(context) if settle else None
-    return plan_request(context, request, snapshot, candidate.bundle.asset)
+    bound = bind_candidate(context)
+    return plan_request(context, bound.request(candidate), snapshot, bound.asset)
 
 
 def plan_offline(checkout: Checkout, base: str) -> Plan:
@@ -60,6 +63,7 @@ def plan_offline(checkout: Checkout, base: str) -> Plan:
     snapshot = assumed_snapshot(old.roster, old.bundle.release)
     commits = () if Path(base).is_dir() else recent_commits(checkout.root, base)
     drafted = draft(PlanRequest(new.bundle.release, new.roster, commits=commits), snapshot)
+    drafted = without_check(drafted, old.roster.fleet.promotion)
     drafted, preview = previewed(drafted, drafted.transitions())
     return drafted.finished(preview)
 
@@ -91,13 +95,15 @@ def saved_plan(context: Context, digest_or_file: str) -> Plan:
     plan = load_plan(context.store, digest)
     if plan.adoption:
         raise UsageError(f"Plan {digest} is an adoption.", "Run `tenantry adopt` to carry it out.")
-    if plan.release != candidate.bundle.release.digest:
+    if (plan.promotion and plan.promotion.setting) != candidate.roster.fleet.promotion:
+        raise Blocked(f"Plan {digest} is stale: `promotion` has changed since.", "Plan again.")
+    if plan.release != bind_candidate(context).release.digest:
         raise Blocked(f"Plan {digest} is stale: the release has changed since.", "Plan again.")
     if plan.roster_digest != roster_digest(candidate.roster):
         raise Blocked(
             f"Plan {digest} is stale: the tenant files have changed since.", "Plan again."
         )
-    return plan
+    return rechecked(context.aws, context.store, plan)
 
 
 def _digest_in(argument: str) -> str:
@@ -169,6 +175,7 @@ def plan_request(
     plan = open_plan(store, snapshot)
     if plan and not plan.adoption and _finishes(plan, drafted):
         return plan
+    drafted = with_promotion(drafted, request.promotion)
     return finish_plan(context, _checked_for_duplicates(aws, drafted), asset)
 
 

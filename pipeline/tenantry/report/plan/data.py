@@ -2,11 +2,13 @@
 
 from tenantry.model.plan import Move, Plan
 from tenantry.model.preview import Change, Group, Risk
+from tenantry.model.promotion import PromotionCheck
 from tenantry.report.outline import Json, fields
 from tenantry.report.plan.adoption import adoption_document
 from tenantry.report.plan.data_loss import all_risks, rolls_back
 from tenantry.report.plan.findings import finding_document
 from tenantry.report.plan.summary import action, changed_overrides, headline, step_of
+from tenantry.words import timestamp
 
 
 def document(plan: Plan) -> Json:
@@ -19,6 +21,7 @@ def document(plan: Plan) -> Json:
         "blockers": [fields(notice, "message fix names expeditable") for notice in plan.blockers],
         "expeditable": plan.is_applicable and bool(plan.blockers),
         "warnings": [fields(notice, "message fix names") for notice in plan.warnings],
+        "promotion": _promotion(plan.promotion),
         "commits": [fields(commit, "id author subject") for commit in plan.commits],
         "commits_complete": None if plan.commits_gap is None else not plan.commits_gap,
         "commits_gap": plan.commits_gap or None,
@@ -55,6 +58,20 @@ def document(plan: Plan) -> Json:
 def risk_document(risk: Risk) -> Json:
     keys = "resource type action why tenants fingerprint kept_by blocks in_place acknowledged"
     return fields(risk, f"{keys} likely_destinations")
+
+
+def _promotion(check: PromotionCheck | None) -> Json | None:
+    if check is None or check.setting is None:
+        return None
+    proof, soak = check.proof, check.setting.soak_seconds
+    return {
+        "from": check.setting.source.fleet,
+        **fields(check, "build status message"),
+        "soak_seconds": soak,
+        "proven_at": timestamp(proof.at) if proof else None,
+        "tenants": proof.tenants if proof else None,
+        "soak_ends": timestamp(proof.at + soak) if proof else None,
+    }
 
 
 def _group(group: Group) -> Json:

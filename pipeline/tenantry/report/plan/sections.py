@@ -50,6 +50,7 @@ def sections(plan: Plan, limit: int) -> list[Section]:
         _notices("blockers", "What blocks this plan", plan.blockers, Tone.BAD, limit),
         findings_section(findings, limit),
         _notices("warnings", "Warnings", [*failures, *plan.warnings], Tone.WARN, limit),
+        _promotion(plan),
         _commits(plan, limit),
         adoption_section(plan, limit),
         risks_section(plan, limit),
@@ -76,6 +77,13 @@ def _notices(key: str, title: str, notices: Sequence[Notice], tone: Tone, limit:
         return Card(notice.message, notes=notes, tone=tone, folded=notice.names)
 
     return Section(key, title, first_cards(notices, limit, card))
+
+
+def _promotion(plan: Plan) -> Section:
+    """Shows a check that has passed. One that has not is among the blockers."""
+    check = plan.promotion
+    is_shown = check and check.message and plan.steps and not check.status.blocks
+    return Section("promotion", "Promotion", (Card(check.message),) if check and is_shown else ())
 
 
 def _commits(plan: Plan, limit: int) -> Section:

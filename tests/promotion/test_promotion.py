@@ -1,0 +1,249 @@
+"""Promotion between simulated fleets, with real builds."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from tenantry.build.bundles import BUILD
+from tenantry.emulator.simulation import Trouble
+from tenantry.errors import Blocked, TenantryError
+from tenantry.report import plan as report
+from tenantry.words import moment
+from tenantry.workflows import recovery
+from tenantry.workflows.apply import abort
+from tenantry.workflows.plan import plan_offline, plan_release, saved_plan
+
+from tests.promotion.fleets import (
+    HOUR,
+    TEMPLATE,
+    Monorepo,
+    code,
+    fleet_file,
+    lib_version,
+    promotion,
+    tenant,
+)
+from tests.rollout.world import Killed, said
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Monorepo(tmp_path)
+
+
+@pytest.fixture
+def live(repo):
+    """Both fleets run the first build."""
+    repo.prove()
+    assert repo.apply("shop").outcome == "complete"
+    return repo
+
+
+def state(plan):
+    return plan.verdict, plan.promotion.status
+
+
+def kill_after_an_operation_starts(sim):
+    def kill(call):
+        if call.operation in ("UpdateStackSet", "UpdateStackInstances"):
+            sim.after.remove(kill)
+            raise Killed
+
+    sim.after.append(kill)
+
+
+def test_a_plan_is_blocked_until_the_build_is_proven_and_soaked_and_can_then_be_applied(repo):
+    waiting = repo.plan()
+    assert state(waiting) == ("blocked", "not_run")
+    assert "The fleet staging has not run build" in said(waiting.blockers)
+
+    ended = repo.apply("staging").rollout.ended
+    repo.wait(2 * HOUR - 60)
+    soaking = repo.plan()
+    assert state(soaking) == ("blocked", "soaking")
+    assert f"in 2 tenants at {moment(ended)}" in said(soaking.blockers)
+    assert f"The soak of 2 h ends at {moment(ended + 2 * HOUR)}" in said(soaking.blockers)
+    with pytest.raises(Blocked, match="soak of 2 h ends"):
+        repo.apply("shop", waiting)
+
+    repo.wait(60)
+    ready = repo.plan()
+    assert state(ready) == ("ready", "proven")
+    assert f"in 2 tenants at {moment(ended)}" in report.html(ready)
+    assert report.document(ready)["promotion"]["tenants"] == 2
+    assert saved_plan(repo.checkout("shop"), waiting.digest).verdict == "ready"
+    assert repo.apply("shop", waiting).outcome == "complete"
+
+
+def test_production_ships_stagings_zip_and_keeps_it_whatever_the_index_has_since(repo):
+    repo.prove()
+    as_built = repo.checkout("shop").candidate.bundle.release
+    repo.publish("2.0")
+    assert repo.checkout("shop").candidate.bundle.release != as_built
+    assert repo.plan().release == as_built.digest  # with the version ids that belong to that zip
+    repo.apply("shop")
+    assert repo.zip("shop") == repo.zip("staging")
+    assert lib_version(repo.zip("shop")) == "1.0"
+
+    repo.prove()  # the same build, with the new dependency
+    assert lib_version(repo.zip("staging")) == "2.0"
+    assert repo.plan().verdict == "empty"
+
+
+def test_a_plan_with_zips_of_its_own_is_not_freed_by_the_proof_of_others(repo):
+    waiting = repo.plan()
+    repo.publish("2.0")
+    repo.prove()
+    with pytest.raises(Blocked, match="differs from that in the code or template of app"):
+        repo.apply("shop", waiting)
+
+
+def test_a_zip_that_was_changed_in_stagings_bucket_is_refused(repo):
+    repo.prove()
+    staging = repo.checkout("staging")
+    [key] = staging.candidate.bundle.release.assets
+    staging.store.regional("us-east-1").put(key, b"something else")
+    repo.publish("2.0")
+    with pytest.raises(TenantryError, match="does not match its digest"):
+        repo.plan()
+
+
+def test_a_build_that_staging_rolled_back_cannot_be_promoted(live):
+    live.prove(code(2))
+    ready = live.plan()
+    assert state(ready) == ("ready", "proven")
+    live.roll_back("staging")
+    for expedite in (None, "skips the bakes"):
+        with pytest.raises(Blocked, match="staging rolled back build"):
+            live.apply("shop", ready, expedite=expedite)
+    recovery.allow_release(live.checkout("staging"), ready.promotion.proof.release, "")
+    assert state(live.plan()) == ("blocked", "rolled_back")
+
+    live.write(code(3))
+    sim, root = live.sims["staging"], live.checkout("staging").candidate.bundle.release.root
+    sim.faults = replace(sim.faults, breaks=(Trouble(None, root),))
+    assert live.apply("staging").outcome == "rolled_back"
+    live.publish("2.0")
+    assert state(live.plan()) == ("blocked", "rolled_back")
+
+
+def test_a_build_counts_only_if_it_soaked_before_staging_replaced_it(live):
+    live.prove(code(2))
+    live.write(code(3))
+    live.apply("staging")
+    live.prove(code(4))
+    for version, expected in {2: "proven", 3: "replaced", 4: "proven"}.items():
+        live.write(code(version))
+        assert live.plan().promotion.status == expected
+
+
+def test_a_rollout_that_is_open_or_halted_proves_nothing(live):
+    live.write(code(2))
+    kill_after_an_operation_starts(live.sims["staging"])
+    with pytest.raises(Killed):
+        live.apply("staging")
+    live.wait(3 * HOUR)
+    assert state(live.plan()) == ("blocked", "rolling_out")
+    assert abort(live.checkout("staging"), "", keep=True).outcome == "halted"
+    live.wait(3 * HOUR)
+    assert state(live.plan()) == ("blocked", "halted")
+
+
+def test_a_build_that_no_tenant_of_staging_got_is_not_proven(live):
+    retired = "state: retired"
+    live.write(code(2) | tenant("staging", 1, retired) | tenant("staging", 2, "state: held"))
+    live.apply("staging")
+    live.wait(3 * HOUR)
+    assert state(live.plan()) == ("blocked", "no_tenants")
+
+
+def test_what_production_has_already_needs_no_promotion_even_if_staging_is_gone(live):
+    live.prove(code(2))
+    live.apply("shop")
+    live.checkout("staging").aws.api("dynamodb").call(
+        "delete_table", TableName="tenantry-staging-ledger"
+    )
+    live.publish("2.0")
+    for files in (
+        tenant("shop", 1, "parameters: {Greeting: hi}"),
+        tenant("shop", 2),
+        fleet_file("shop", promotion() + "\ntags: {team: a}", greeting="servus"),
+    ):
+        live.write(files)
+        assert state(plan := live.plan()) == ("ready", "not_needed")
+        assert live.apply("shop", plan).outcome == "complete"
+    assert lib_version(live.zip("shop")) == "1.0"
+
+    live.write(code(3))
+    assert state(plan := live.plan()) == ("blocked", "unknown")
+    assert "tenantry --fleet pipeline/staging.yaml bootstrap" in said(plan.blockers)
+    assert live.roll_back("shop").outcome == "complete"
+
+
+def test_a_new_build_that_leaves_stagings_release_alone_keeps_its_proof(repo):
+    repo.prove()
+    before = repo.plan().promotion.build
+    (repo.root / "services/app/src").rename(repo.root / "services/app/code")
+    repo.write({"services/app/template.yaml": TEMPLATE.replace("CodeUri: src", "CodeUri: code")})
+    assert repo.plan("staging").verdict == "empty"
+    repo.publish("2.0")
+    assert state(plan := repo.plan()) == ("ready", "proven")
+    assert plan.promotion.build != before
+
+
+def test_three_fleets_pass_the_same_zip_along(repo):
+    repo.write(fleet_file("staging", promotion("dev", soak=0)))
+    assert state(repo.plan("staging")) == ("blocked", "not_run")
+    repo.apply("dev")
+    assert state(repo.plan()) == ("blocked", "not_run")
+    repo.publish("2.0")
+    repo.prove()
+    repo.publish("3.0")
+    repo.apply("shop")
+    assert repo.zip("shop") == repo.zip("staging") == repo.zip("dev")
+
+
+def test_an_expedited_plan_ships_without_a_proof_and_on_the_record(live):
+    live.write(code(2))
+    assert live.apply("shop", expedite="outage").outcome == "complete"
+    events = live.checkout("shop").ledger.events()
+    assert [event.reason for event in events if event.action == "expedited"] == ["outage"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [code(2), {"services/app/template.yaml": TEMPLATE.replace("HI:", "HO:")}],
+    ids=["code", "template"],
+)
+def test_claiming_a_proven_builds_digest_ships_nothing_else(repo, files):
+    repo.prove()
+    proven = repo.plan()
+    repo.write(files)
+    checkout = repo.checkout("shop")
+    path = Path(checkout.candidate.bundle.folder, BUILD)
+    claim = {"digest": proven.promotion.build}
+    path.write_text(json.dumps(json.loads(path.read_text()) | claim))
+    plan = plan_release(checkout)
+    assert state(plan) == ("blocked", "differs") or plan.release == proven.release
+
+
+def test_removing_or_weakening_promotion_is_in_the_plans_headline_until_one_is_approved(live):
+    base = shutil.copytree(live.root, live.root.with_name("base"))
+    live.write(code(2))
+    offline = plan_offline(live.checkout("shop"), str(base))
+    assert offline.verdict == "ready"
+    assert "cannot tell whether staging has proven this build" in said(offline.warnings)
+    for setting, label in (
+        (promotion(soak="1h"), "soak shortened"),
+        (promotion("dev"), "promotion changed"),
+        ("", "promotion removed"),
+    ):
+        live.write(fleet_file("shop", setting))
+        for plan in (live.plan(), plan_offline(live.checkout("shop"), str(base))):
+            assert label in report.headline(plan)
+            assert "pipeline/shop.yaml now" in said(plan.warnings)
+    live.apply("shop")
+    live.write(code(3))
+    assert (live.plan().labels, live.plan().promotion) == ((), None)
