@@ -50,6 +50,17 @@ def test_pushed_text_stays_text_in_the_report_and_out_of_the_verdict(installed, 
     assert b"<script>" not in page
 
 
+def test_the_verdict_says_when_the_promotion_setting_changes(installed, tmp_path):
+    def edit(template):
+        for resource in template["Resources"].values():
+            if resource["Type"] == "AWS::CodeBuild::Project":
+                setting = {"Name": "TENANTRY_PROMOTION", "Type": "PLAINTEXT", "Value": '{"a":1}'}
+                resource["Properties"]["Environment"]["EnvironmentVariables"].append(setting)
+
+    made = propose(installed.aws(), handoff(installed, tmp_path, edit))
+    assert made.verdict.endswith("The `promotion` setting changes.")
+
+
 def test_the_same_change_is_offered_again_while_aws_is_slow_to_free_its_name(installed, tmp_path):
     def edit(template):
         template["Resources"]["Notices"]["Properties"]["DisplayName"] = "Again"

@@ -110,6 +110,20 @@ def test_code_templates_and_wiring_change_the_build_and_the_comparison(build, sh
     assert difference(changed, shop)
 
 
+def test_a_node_bundle_is_named_by_its_sources(build):
+    template = sam(
+        function(Runtime="nodejs22.x")
+        + "  Metadata: {BuildMethod: esbuild, BuildProperties: {EntryPoints: [app.js]}}\n"
+    )
+    files = service("jobs", template, files={"src/app.js": "exports.handle = async () => 1;"})
+    files["services/jobs/service.yaml"] = ""
+    first = build(files)
+    assert len(first.bundle.build.unpinned) == 2  # with the layer
+    assert build(files | {"services/jobs/README.md": ""}).summary.build == first.summary.build
+    files["services/jobs/src/app.js"] += "exports.more = 2;"
+    assert build(files).summary.build != first.summary.build
+
+
 def load(root, setting, staging=STAGING, more=None):
     files = {"pipeline/fleet.yaml": f"{SHOP}promotion: {setting}", "pipeline/staging.yaml": staging}
     return load_fleet(write(root, files | (more or {})), root / "pipeline/fleet.yaml")

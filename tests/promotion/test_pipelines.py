@@ -55,7 +55,7 @@ def test_a_push_is_blocked_until_staging_has_proven_it_and_then_ships_the_same_z
         assert statuses(staging("local", "wait"))["Targeted.Apply"] == "Succeeded"
         write(index, wheel("lib", "2.0"))
         run = shop.run("local", "push", "--wait")
-        assert run["approval"]["text"].startswith("Blocked unless it is expedited")
+        assert run["approval"]["message"].startswith("Blocked unless it is expedited")
         refusal = shop.run_as("approver", "approve", expect=3)["error"]
         assert "in 1 tenant" in refusal and "The soak of 2 h ends at" in refusal
         assert code_in(ACCOUNTS["acme"]) == []

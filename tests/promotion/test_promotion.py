@@ -9,10 +9,12 @@ import pytest
 from tenantry.build.bundles import BUILD
 from tenantry.emulator.simulation import Trouble
 from tenantry.errors import Blocked, TenantryError
+from tenantry.model import formats
 from tenantry.report import plan as report
 from tenantry.words import moment
 from tenantry.workflows import recovery
 from tenantry.workflows.apply import abort
+from tenantry.workflows.pipeline import PipelineStep
 from tenantry.workflows.plan import plan_offline, plan_release, saved_plan
 
 from tests.promotion.fleets import (
@@ -227,6 +229,16 @@ def test_claiming_a_proven_builds_digest_ships_nothing_else(repo, files):
     path.write_text(json.dumps(json.loads(path.read_text()) | claim))
     plan = plan_release(checkout)
     assert state(plan) == ("blocked", "differs") or plan.release == proven.release
+
+
+def test_a_step_follows_its_pipelines_setting_and_not_the_handoffs(repo, monkeypatch):
+    shop = repo.checkout("shop")
+    monkeypatch.setenv("TENANTRY_FLEET_FILE", shop.fleet.file)
+    monkeypatch.setenv("TENANTRY_PROMOTION", formats.dumps(shop.fleet.promotion))
+    repo.write(fleet_file("shop"))
+    step = PipelineStep(repo.root.parent, repo.root.parent)
+    step.aws = shop.aws
+    assert step.roster.fleet.promotion == shop.fleet.promotion
 
 
 def test_removing_or_weakening_promotion_is_in_the_plans_headline_until_one_is_approved(live):

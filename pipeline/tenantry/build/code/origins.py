@@ -1,10 +1,12 @@
 """Digests what a zip is made from, where making it again may give other bytes."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from tenantry.build.code.files import Selection, content_digest, select_files
 from tenantry.build.code.installer import uv_settings
+from tenantry.build.code.node.esbuild import with_settings
+from tenantry.build.code.node.managers import install_inputs
+from tenantry.build.code.node.projects import NodeProject
 from tenantry.build.code.specs import ZipSpec
 from tenantry.model import formats
 
@@ -12,21 +14,36 @@ from tenantry.model import formats
 def origin_of(root: Path, spec: ZipSpec) -> str | None:
     """Returns the digest, or None if the zip holds only the monorepo's own files."""
 
-    def digests(paths: Iterable[Path], selection: Selection = Selection.PYTHON) -> list[str]:
+    def files_in(path: Path, selection: Selection = Selection.PYTHON) -> str:
         # A tool also sees tests and READMEs, which this selection leaves out.
-        return [content_digest(select_files(root, path, selection, spec.without)) for path in paths]
+        return content_digest(select_files(root, path, selection, spec.without))
 
     if command := spec.command:
         how = [command.text, command.directory, command.result, command.variables]
-        return formats.digest([how, digests([command.sources])])
-    installed: list[object] = []
+        return formats.digest([how, sorted(spec.executables), files_in(command.sources)])
+    if esbuild := spec.esbuild:
+        sources = select_files(root, esbuild.sources, Selection.NODE, spec.without)
+        files = content_digest(with_settings(root, esbuild, sources))
+        project = _node_project(esbuild.project) if esbuild.project else None
+        return formats.digest([esbuild.entry_points, esbuild.options, files, project])
+    installed: list[object] = [
+        [_node_project(each.project), repr(each.target), each.prefix] for each in spec.node_modules
+    ]
     if (requirements := spec.requirements) and spec.target:
         wanted = requirements.dependencies
+        paths = [*(each.path for each in wanted if each.path), *requirements.wheel_folders]
         installed += [
             [each.text for each in (*wanted, *requirements.constraints)],
-            digests([*(each.path for each in wanted if each.path), *requirements.wheel_folders]),
+            list(map(files_in, paths)),
             *(requirements.options, repr(spec.target), spec.site, uv_settings(root)),
         ]
     if not installed:
         return None
-    return formats.digest([installed, spec.prefix, digests([spec.path], spec.selection)])
+    own = files_in(spec.path, spec.selection)
+    return formats.digest([installed, spec.prefix, sorted(spec.executables), own])
+
+
+def _node_project(project: NodeProject) -> str:
+    files = install_inputs(project).items()
+    # An .npmrc may hold a token, and then differs from one machine to the next.
+    return content_digest({name: file for name, file in files if not name.endswith(".npmrc")})

@@ -33,7 +33,7 @@ class Bundler:
 
     def bundle(self, esbuild: Esbuild, code: Path, sources: Files) -> Package:
         """Returns the function's zip, and bundles again only if a file that it imports changed."""
-        files = self._with_settings(esbuild, sources)
+        files = with_settings(self.root, esbuild, sources)
         inputs = install_inputs(esbuild.project) if esbuild.project else {}
         how = [relative_name(self.root, code), esbuild.entry_points, esbuild.options]
         # A new file can change what an import resolves to.
@@ -58,15 +58,6 @@ class Bundler:
         imported = [name for name in imported if name in files]
         self.cache.put(key, {"imported": imported, "digest": digest, "package": asdict(package)})
         return package
-
-    def _with_settings(self, esbuild: Esbuild, sources: Files) -> Files:
-        """Returns the sources by their paths from the root, with the settings above them."""
-        files = {relative_name(self.root, esbuild.sources / name): f for name, f in sources.items()}
-        for folder in esbuild.sources.parents:
-            if folder.is_relative_to(self.root):
-                for path in (*folder.glob("[tj]sconfig*.json"), *folder.glob(MANIFEST)):
-                    files[relative_name(self.root, path)] = File(path, False)
-        return dict(sorted(files.items()))
 
     def _link_modules(
         self, project: NodeProject, files: Files, inputs: Files, scratch: Path
@@ -146,6 +137,16 @@ def _needs_dev_dependencies(project: NodeProject, files: Files) -> bool:
     use = re.compile(rf"""(from|import|require|extends"\s*:[^:]*?)[\s(]*["']({choices})["'/]""")
     code = (file for name, file in files.items() if _SOURCE.fullmatch(name))
     return any(use.search(file.path.read_text("utf-8", "replace")) for file in code)
+
+
+def with_settings(root: Path, esbuild: Esbuild, sources: Files) -> Files:
+    """Returns the sources by their paths from the root, with the settings above them."""
+    files = {relative_name(root, esbuild.sources / name): f for name, f in sources.items()}
+    for folder in esbuild.sources.parents:
+        if folder.is_relative_to(root):
+            for path in (*folder.glob("[tj]sconfig*.json"), *folder.glob(MANIFEST)):
+                files[relative_name(root, path)] = File(path, False)
+    return dict(sorted(files.items()))
 
 
 def _digest(files: Files, imported: list[str]) -> str:
