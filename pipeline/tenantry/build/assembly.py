@@ -73,8 +73,8 @@ def assemble(
     settings = LintSettings(folder, findings)
     jobs = [_job(fleet, node, settings) for node in (root, *nodes)]
     with ExpansionPool(cache, jobs) as expansions:
-        specs = list(preparer.zips.values()) if packs_code else []
-        packages = Packer(folder, cache).pack_all(specs, findings, progress)
+        wanted = list(preparer.zips.values()) if packs_code else []
+        packages = Packer(folder, cache).pack_all(wanted, findings, progress)
         root_expansion, *node_expansions = expansions.results(progress)
 
     root.body = root_expansion.template or root.body
