@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tenantry.config.document import parse
 from tenantry.config.rewrite import plain, rewrite
-from tenantry.errors import UsageError
+from tenantry.config.saving import replace_texts
+from tenantry.errors import TenantryError, UsageError
 from tenantry.scaffold.tenant_edits import HoldEdit, ValuesEdit, own_values
 
 from tests.config.test_round_trips import NAMES, TRAPS, WRITERS, overrides
+from tests.support import write
 
 
 def edited(text, edit, name="acme.yaml"):
@@ -103,3 +105,17 @@ def test_any_edit_reads_back_in_other_readers_too(values, change, as_pairs):
         text = dump({"account": "1", "parameters": pairs if as_pairs else values})
         load = json.loads if name.endswith("json") else yaml.safe_load
         assert own_values(load(edited(text, ValuesEdit(change), name))) == wanted
+
+
+def test_files_get_their_content_back_if_one_cannot_be_replaced(tmp_path):
+    first, second = (write(tmp_path, {name: "old\r\n"}) / name for name in ("a.yaml", "b.yaml"))
+
+    class Texts(dict):
+        def items(self):
+            yield from super().items()
+            second.unlink()  # as if something else had taken its place, after it was read
+            second.mkdir()
+
+    with pytest.raises(TenantryError, match=r"b\.yaml cannot be written"):
+        replace_texts(Texts({first: "new\n", second: "new\n"}))
+    assert (first.read_bytes(), sorted(tmp_path.iterdir())) == (b"old\r\n", [first, second])

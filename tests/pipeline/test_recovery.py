@@ -19,6 +19,7 @@ CONNECTION = NAMES.arn("codeconnections", "connection/00000000-0000-0000-0000-00
 SOURCE = f'source: {{repository: acme/shop, connection: "{CONNECTION}"}}'
 UNATTENDED = rollout("{max_concurrent: 100%, waves: [{name: canary}]}", SOURCE)
 CONFIRMED = rollout("{max_concurrent: 100%, waves: [{name: canary, confirm: true}]}", SOURCE)
+BAKED = rollout("{max_concurrent: 100%, waves: [{name: canary, bake: 1h}]}", SOURCE)
 
 
 @pytest.fixture(scope="module")
@@ -131,3 +132,27 @@ def test_abort_stops_the_action_and_returns_the_tenants_that_it_touched(fleet):
         fleet.until(lambda: describe(**operation)["StackSetOperation"]["Status"] == "STOPPING")
     assert "Customers are calling" in fleet.log(fleet.wait(run, expect=1), "Supervise")
     assert fleet.versions() == ["v1"] * 3
+
+
+def test_a_hot_fix_overtakes_a_bake(fleet):
+    healthy = fleet.push(service("v9") | BAKED)
+    fleet.approve(healthy, expect=None)
+    fleet.until(lambda: "Baking canary" in fleet.log(healthy, "Canary"))
+    fix = fleet.push(service("v10"), wait=False)
+    fleet.until(lambda: "Waiting for" in fleet.log(fix, "Gate"))
+    (queued,) = fleet.run_as("viewer", "status")["queued"]
+    assert (queued["execution"], queued["waits_for"]) == (fix["execution"], "rollout")
+    assert queued["commits"][0]["subject"].startswith("Change services/notes")
+    assert fleet.head().rollout.failure is None  # the push alone has ended nothing
+
+    assert fleet.run_as("approver", "supersede", "--reason", "Checkout is down")["driven"]
+    assert "Fleet.FanOut" not in statuses(fleet.wait(healthy, expect=1))
+    assert (waits_at(fleet.wait(fix)), fleet.versions()) == ("Fleet", ["v9", "v1", "v1"])
+
+    fleet.approve(fleet.wait(fix), expect=None)
+    fleet.until(lambda: "Baking canary" in fleet.log(fix, "Canary"))
+    fleet.run_as("approver", "expedite", "--reason", "It is still down")
+    assert (fleet.wait(fix)["status"], fleet.versions()) == ("Succeeded", ["v10"] * 3)
+    newest, earlier = fleet.run("history")["rollouts"][:2]
+    assert (newest["outcome"], newest["expedited"]) == ("complete", "It is still down")
+    assert (earlier["outcome"], earlier["superseded"]) == ("halted", True)

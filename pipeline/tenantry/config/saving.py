@@ -6,12 +6,14 @@ import os
 import re
 import signal
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tenantry.errors import TenantryError
 
 INTERRUPTS = ("SIGINT", "SIGTERM", "SIGHUP")
+RENAMES_AT_ONCE = 16  # each waits for the disk, since it replaces a file
 
 
 def require_writable(paths: Iterable[Path]) -> None:
@@ -27,29 +29,38 @@ def replace_texts(texts: Mapping[Path, str]) -> None:
     Every draft is written before any takes its file's place, so a full disk changes nothing.
     """
     saved: dict[Path, bytes] = {}
-    replaced = []
     try:
         for link, text in texts.items():
             path = link.resolve() if link.is_symlink() else link
-            saved[path] = path.read_bytes()
-            _write_draft(path, _encode_like(saved[path], text))
-        with _uninterrupted():
             try:
-                for path in saved:
-                    _draft(path).replace(path)
-                    replaced.append(path)
-            except OSError:
-                for each in replaced:
-                    _write_draft(each, saved[each]).replace(each)
-                raise
-    except OSError as error:
-        message = f"{path} cannot be written: {error.strerror}."
-        raise TenantryError(message, "No file was changed. Fix that and try again.") from error
-    finally:
+                saved[path] = path.read_bytes()
+                _write_draft(path, _encode_like(saved[path], text))
+            except OSError as error:
+                raise _not_written(path, error) from error
         with _uninterrupted():
-            for each in saved.keys() - replaced:
+            _put_drafts_in_place(saved)
+    except BaseException:
+        with _uninterrupted():
+            for path in saved:
                 with suppress(OSError):
-                    _draft(each).unlink()
+                    _draft(path).unlink()
+        raise
+
+
+def _put_drafts_in_place(saved: Mapping[Path, bytes]) -> None:
+    """Renames every draft. If one cannot be, the other files get their saved content back."""
+    with ThreadPoolExecutor(RENAMES_AT_ONCE) as pool:
+        renames = {path: pool.submit(_draft(path).replace, path) for path in saved}
+    errors = {path: error for path, rename in renames.items() if (error := rename.exception())}
+    for path, error in errors.items():
+        for replaced in saved.keys() - errors.keys():
+            _write_draft(replaced, saved[replaced]).replace(replaced)
+        raise _not_written(path, error) from error
+
+
+def _not_written(path: Path, error: BaseException) -> TenantryError:
+    message = f"{path} cannot be written: {getattr(error, 'strerror', error)}."
+    return TenantryError(message, "No file was changed. Fix that and try again.")
 
 
 def _draft(path: Path) -> Path:
@@ -78,7 +89,7 @@ def _uninterrupted() -> Iterator[None]:
 
 
 def _encode_like(saved: bytes, text: str) -> bytes:
-    """Encodes text as `saved` was. Each line that it had before keeps its own line end."""
+    """Encodes text as `saved` was. Each line that is unchanged keeps its own line end."""
     codec: str = json.detect_encoding(saved)
     if saved.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
         codec += "-be"  # Python would write the machine's byte order
