@@ -104,6 +104,11 @@ def test_a_manifest_is_a_warning_if_nothing_imports_it_and_none_if_it_is_met(sho
 IMPORTS = {"app.py": "import yaml\n" + HANDLER}
 FAULTS = {
     "pipenv": ({}, IMPORTS | {"Pipfile": '[packages]\r\npyyaml = "*"\r\n'}, "pipenv requirements"),
+    "pinned": (
+        {},
+        {"app.py": "import six\n" + HANDLER, "Pipfile": '[packages]\nsix = "==1.17.0"'},
+        "its six",
+    ),
     "setup": ({}, IMPORTS | {"setup.py": "setup(install_requires=['pyyaml>=6'])"}, "its pyyaml"),
     "cfg": ({}, IMPORTS | {"setup.cfg": "[options]\ninstall_requires =\n  pyyaml\n"}, "its pyyaml"),
     "conda": ({}, IMPORTS | {"environment.yml": "dependencies:\n- pyyaml=6\n"}, "its pyyaml"),

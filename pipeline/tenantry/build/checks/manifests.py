@@ -43,9 +43,10 @@ def uninstalled(runtime: str, part: ZipFile, parts: Sequence[ZipFile]) -> Iterat
         if kind not in _FIXES or (kind == "Gemfile") != is_ruby:
             continue
         files = [name for archive in parts for name in archive.namelist()]
-        present = _gems(files) if is_ruby else _python_modules(files)
+        text = _text(part, file)
+        present = _gems(files) if is_ruby else _python_modules(files) | _from_runtime(text)
         known = set(map(canonical_name, present))
-        listed = {n for n in _listed(kind, _text(part, file)) if canonical_name(n) not in known}
+        listed = {n for n in _listed(kind, text) if canonical_name(n) not in known}
         missing = sorted(n for n in listed if not re.match(r"aws-sdk|python(-dateutil)?$|pip$", n))
         if missing:
             is_needed = any(
@@ -79,7 +80,12 @@ def _listed(kind: str, text: str) -> list[str]:
 def _python_modules(files: list[str]) -> set[str]:
     """Returns the name of every folder, module and distribution, since code may extend its path."""
     steps = {step for file in files for step in file.split("/")}
-    return {re.split(r"\.|-\d", step)[0] for step in steps} | _IN_PYTHON_RUNTIME
+    return {re.split(r"\.|-\d", step)[0] for step in steps}
+
+
+def _from_runtime(manifest: str) -> set[str]:
+    """Returns the runtime's packages, without those of which the manifest pins a version."""
+    return {n for n in _IN_PYTHON_RUNTIME if not re.search(rf"\b{n}\b[^\n,]*==", manifest)}
 
 
 def _gems(files: list[str]) -> set[str]:
@@ -93,7 +99,7 @@ def _imports_others(part: ZipFile, present: set[str]) -> bool:
         for file in sources
         for name in re.findall(r"^(?:from|import) (\w+)", _text(part, file), re.MULTILINE)
     }
-    return bool(imported - present - sys.stdlib_module_names)
+    return bool(imported - present - {"boto3", "botocore"} - sys.stdlib_module_names)
 
 
 def _requires(part: ZipFile, gems: list[str]) -> bool:
