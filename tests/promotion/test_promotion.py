@@ -12,9 +12,9 @@ from tenantry.errors import Blocked, TenantryError
 from tenantry.model import formats
 from tenantry.report import plan as report
 from tenantry.words import moment
-from tenantry.workflows import recovery
+from tenantry.workflows import pipeline, recovery
 from tenantry.workflows.apply import abort
-from tenantry.workflows.pipeline import PipelineStep
+from tenantry.workflows.approval import approve
 from tenantry.workflows.plan import plan_offline, plan_release, saved_plan
 
 from tests.promotion.fleets import (
@@ -27,7 +27,7 @@ from tests.promotion.fleets import (
     promotion,
     tenant,
 )
-from tests.rollout.world import Killed, said
+from tests.rollout.world import Killed, SimulatedStep, said
 
 
 @pytest.fixture
@@ -162,7 +162,9 @@ def test_a_build_that_no_tenant_of_staging_got_is_not_proven(live):
 
 
 def test_what_production_has_already_needs_no_promotion_even_if_staging_is_gone(live):
-    live.prove(code(2))
+    live.write(tenant("shop", 3))
+    live.apply("shop")
+    live.prove(code(2) | tenant("shop", 3, "state: held"))
     live.apply("shop")
     live.checkout("staging").aws.api("dynamodb").call(
         "delete_table", TableName="tenantry-staging-ledger"
@@ -171,6 +173,7 @@ def test_what_production_has_already_needs_no_promotion_even_if_staging_is_gone(
     for files in (
         tenant("shop", 1, "parameters: {Greeting: hi}"),
         tenant("shop", 2),
+        tenant("shop", 3),  # it catches up
         fleet_file("shop", promotion() + "\ntags: {team: a}", greeting="servus"),
     ):
         live.write(files)
@@ -214,21 +217,49 @@ def test_an_expedited_plan_ships_without_a_proof_and_on_the_record(live):
     assert [event.reason for event in events if event.action == "expedited"] == ["outage"]
 
 
+def test_an_approval_in_the_pipeline_must_expedite_it_too(live):
+    live.write(code(2))
+    plan, shop, simulated = live.plan(), live.checkout("shop"), live.sims["shop"].pipeline
+    with simulated.execution() as execution:
+        simulated.ask_for_approval(execution, "Targeted", f"Approve plan {plan.digest}")
+        with pytest.raises(Blocked, match="has not run build"):
+            approve(shop, None, "", None)
+        approve(shop, None, "", "outage")
+        step = SimulatedStep(shop, None, EXECUTION=execution, STAGE="Targeted", PLAN=plan.digest)
+        with simulated.running(execution, "Targeted", "Apply"):
+            assert pipeline.apply(step).rollout.expedited == "outage"
+
+
+def claim(checkout, digest):
+    """Gives the build another digest, as pushed code could in Build's output."""
+    path = Path(checkout.candidate.bundle.folder, BUILD)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"digest": digest}))
+    return checkout
+
+
 @pytest.mark.parametrize(
     "files",
     [code(2), {"services/app/template.yaml": TEMPLATE.replace("HI:", "HO:")}],
     ids=["code", "template"],
 )
-def test_claiming_a_proven_builds_digest_ships_nothing_else(repo, files):
+def test_claiming_a_proven_builds_digest_proves_nothing(repo, files):
     repo.prove()
-    proven = repo.plan()
+    proven = repo.plan().promotion.build
     repo.write(files)
-    checkout = repo.checkout("shop")
-    path = Path(checkout.candidate.bundle.folder, BUILD)
-    claim = {"digest": proven.promotion.build}
-    path.write_text(json.dumps(json.loads(path.read_text()) | claim))
-    plan = plan_release(checkout)
-    assert state(plan) == ("blocked", "differs") or plan.release == proven.release
+    assert state(plan_release(claim(repo.checkout("shop"), proven))) == ("blocked", "differs")
+
+
+def test_a_proven_release_cannot_be_passed_off_as_a_later_commits_build(live):
+    live.write(code(2))
+    later = live.plan().promotion.build
+    live.write(code(1))
+    for name in ("staging", "shop"):
+        assert plan_release(claim(live.checkout(name), later)).verdict == "empty"
+    live.write(code(2))
+    assert live.plan().verdict == "blocked"
+    live.prove()
+    live.apply("shop")
+    assert live.zip("shop") == live.zip("staging")
 
 
 def test_a_step_follows_its_pipelines_setting_and_not_the_handoffs(repo, monkeypatch):
@@ -236,7 +267,7 @@ def test_a_step_follows_its_pipelines_setting_and_not_the_handoffs(repo, monkeyp
     monkeypatch.setenv("TENANTRY_FLEET_FILE", shop.fleet.file)
     monkeypatch.setenv("TENANTRY_PROMOTION", formats.dumps(shop.fleet.promotion))
     repo.write(fleet_file("shop"))
-    step = PipelineStep(repo.root.parent, repo.root.parent)
+    step = pipeline.PipelineStep(repo.root.parent, repo.root.parent)
     step.aws = shop.aws
     assert step.roster.fleet.promotion == shop.fleet.promotion
 

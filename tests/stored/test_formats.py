@@ -4,9 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
+from tenantry.build.binding import bind
+from tenantry.build.bundles import Bundle
 from tenantry.emulator import launcher
 from tenantry.errors import TenantryError
 from tenantry.model import formats
+from tenantry.model.promotion import BuildRecord
+from tenantry.model.records import FleetRecord
 from tenantry.state.store import load_plan
 
 from tests.rollout.world import World
@@ -71,6 +75,22 @@ def test_a_newer_changed_or_damaged_plan_is_refused(edit, message):
     store.records.put(f"plans/{plan['digest']}.json", json.dumps(plan | edit).encode())
     with pytest.raises(TenantryError, match=message):
         load_plan(store, plan["digest"])
+
+
+def test_what_a_promotion_stores_opens_whole_and_keeps_its_digests():
+    folder, store = Path(__file__).with_name("promotion"), World(0).store
+    plan, record, head = (
+        (folder / f"{name}.json").read_text() for name in ("plan", "build-record", "head")
+    )
+    digest = json.loads(plan)["digest"]
+    store.records.put(f"plans/{digest}.json", plan.encode())
+    found = load_plan(store, digest), formats.loads(BuildRecord, record)
+    found += (formats.loads(FleetRecord, head),)
+    assert contains([*map(formats.plain, found)], [*map(json.loads, (plan, record, head))])
+
+    handoff = Bundle.open(folder / "handoff")
+    assert bind(handoff.build, handoff.build.zips).digest == handoff.release.digest
+    assert bind(handoff.build, found[1].zips).digest == found[0].release != handoff.release.digest
 
 
 def test_local_state_of_a_later_format_is_refused_and_left_alone(tmp_path):

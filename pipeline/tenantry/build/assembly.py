@@ -115,8 +115,9 @@ def assemble(
     zips = {key: packages[spec].key for key, spec in packed.items()}
     origins = {spec: origin_of(folder, spec) for spec in packages}
     unpinned = {key: origin for key, spec in packed.items() if (origin := origins[spec])}
-    digest = build_digest(described, zips | unpinned)
-    build = Build(digest, draft, derived.inputs, zips, tuple(unpinned))
+    digest = build_digest(described, zips | {key: each.digest for key, each in unpinned.items()})
+    own_files = {key: each.own_files for key, each in unpinned.items()}
+    build = Build(digest, draft, derived.inputs, zips, own_files)
     return Assembled(build, preparer.files, constraints)
 
 

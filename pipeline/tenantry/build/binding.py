@@ -23,8 +23,9 @@ class Build:
     draft: Release  # with placeholders; each template comes after those that it nests
     derived: Mapping[str, str]  # by placeholder: the JSON that each digest is taken of, in order
     zips: Mapping[str, str]  # by placeholder: the key of the zip that this build made
-    # The placeholders of the zips that another build of the same sources may make differently.
-    unpinned: tuple[str, ...] = ()
+    # The zips that another build of the same sources may make differently, by placeholder. Each
+    # has the names of its files that cannot differ, because they are the monorepo's own.
+    unpinned: Mapping[str, tuple[str, ...]]
 
 
 @dataclass

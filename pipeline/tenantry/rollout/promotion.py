@@ -36,7 +36,7 @@ class PromotionChecker:
         """Tells whether it is our fleet's release, but for the fleet's own defaults or tags."""
         proven = self.own.head.proven
         return proven is not None and (
-            proven == release.digest or self._difference(release, self.own, proven) is None
+            proven == release.digest or self.difference(release, self.own, proven) is None
         )
 
     def _ask_source(self, release: Release) -> PromotionCheck:
@@ -45,7 +45,7 @@ class PromotionChecker:
         # A release from before there were records is found by its content.
         recent = [head.proven, *(r.release for r in (*source.closed[-1:], head.rollout) if r)]
         differences = {
-            digest: self._difference(release, source, digest)
+            digest: self.difference(release, source, digest)
             for digest in dict.fromkeys(filter(None, (*recorded, *recent)))
         }
         same = {digest for digest, difference in differences.items() if difference is None}
@@ -57,7 +57,8 @@ class PromotionChecker:
         status, proof = find_proof(head, source.closed, same, setting.soak_seconds, self._now())
         return described(setting, build, status, proof)
 
-    def _difference(self, release: Release, fleet: BuildHistory, digest: str) -> str | None:
+    def difference(self, release: Release, fleet: BuildHistory, digest: str) -> str | None:
+        """Names a part in which the release differs from that fleet's, if there is one."""
         stored = fleet.store.find_release(digest)
         if stored is None:
             return f"ways that cannot be told, since release {digest[:12]} was deleted"

@@ -56,6 +56,12 @@ class BuildHistory:
         keys = (key for release in approved if (key := f"{folder}{release}.json") in stored)
         return [formats.loads(BuildRecord, bucket.get(key) or b"") for key in keys]
 
+    def is_readable(self) -> bool:
+        try:
+            return self.records is not None
+        except TenantryError:
+            return False
+
     def zip(self, key: str) -> bytes:
         """Returns a zip of the fleet's, once it has been checked against its digest."""
         bucket = self.store.regional(self.names.home_region)

@@ -1,13 +1,11 @@
 """Binds a candidate's build to the zips that its fleet must ship."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 from tenantry.build.binding import bind, chosen_zips
 from tenantry.build.bundles import Bundle
-from tenantry.errors import TenantryError
+from tenantry.build.code.zips import have_same_files
 from tenantry.model import formats
 from tenantry.model.promotion import BuildRecord, PromotionCheck, PromotionStatus
 from tenantry.model.release import Release, load_release
@@ -46,40 +44,47 @@ def bind_candidate(context: Context) -> BoundRelease:
     bound = BoundRelease(bundle.release, bundle.asset, check, record)
     context.store.remember(bundle.release)  # in case its manifest has been deleted
     if setting:
-        bound = _promoted(
-            bound, bundle, PromotionChecker(context.aws, context.store, setting, check.build)
-        )
+        checker = PromotionChecker(context.aws, context.store, setting, check.build)
+        bound = _Promoter(bundle, bound, checker).best()
         context.store.remember(bound.release)
     if bound.record:
         record_build(context.store, bound.record)
     return bound
 
 
-def _promoted(built: BoundRelease, bundle: Bundle, checker: PromotionChecker) -> BoundRelease:
-    own = [*_rebound(built, bundle, checker.own), built]
-    options = [each for each in own if checker.is_live(each.release)][:1]
-    if not options:
-        with suppress(TenantryError):  # the check says why the other fleet cannot be read
-            options += _rebound(built, bundle, checker.source)
-        options += own  # those of an expedited rollout come first, so that it can be resumed
-    checked = [replace(each, check=checker.check(each.release)) for each in options]
-    return min(checked, key=lambda each: _BEST_FIRST.index(each.check.status))
+@dataclass(frozen=True)
+class _Promoter:
+    bundle: Bundle
+    built: BoundRelease  # with the zips that were just made
+    checker: PromotionChecker
 
+    def best(self) -> BoundRelease:
+        checker, source = self.checker, self.checker.source
+        own = [*self._rebound(checker.own), self.built]
+        options = [each for each in own if checker.is_live(each.release)][:1]
+        if not options:
+            # The check says why, if the other fleet cannot be read.
+            options = [*(self._rebound(source) if source.is_readable() else ()), *own]
+        checked = [replace(each, check=checker.check(each.release)) for each in options]
+        return min(checked, key=lambda each: _BEST_FIRST.index(each.check.status))
 
-def _rebound(built: BoundRelease, bundle: Bundle, fleet: BuildHistory) -> Iterator[BoundRelease]:
-    """Yields the release with each set of zips that the fleet has run of this build."""
-    if (build := bundle.build) is None:
-        return
-    offers = (chosen_zips(build, record.zips) for record in fleet.records)
-    for zips in {formats.digest(each): each for each in offers}.values():
-        if zips == build.zips:
-            yield built
-            continue
-        # Pushed code wrote the build, so the result is checked as any manifest is.
-        release = load_release(formats.dumps(bind(build, zips)).encode())
-        record = BuildRecord(build.digest, release.digest, zips)
-        yield BoundRelease(release, partial(_asset, bundle, fleet), built.check, record)
+    def _rebound(self, fleet: BuildHistory) -> Iterator[BoundRelease]:
+        """Yields the release with each set of zips that the fleet has run of this build."""
+        bundle, build = self.bundle, self.bundle.build
+        if build is None:
+            return
 
+        def asset(key: str) -> bytes:
+            return bundle.asset(key) if key in bundle.release.assets else fleet.zip(key)
 
-def _asset(bundle: Bundle, fleet: BuildHistory, key: str) -> bytes:
-    return bundle.asset(key) if key in bundle.release.assets else fleet.zip(key)
+        for record in fleet.records:
+            zips = chosen_zips(build, record.zips)
+            # Pushed code wrote the build and the record, so neither is taken at its word.
+            release = load_release(formats.dumps(bind(build, zips)).encode())
+            if self.checker.difference(release, fleet, record.release) is None and all(
+                have_same_files(asset(build.zips[each]), asset(zips[each]), own_files)
+                for each, own_files in build.unpinned.items()
+                if own_files and zips[each] != build.zips[each]
+            ):
+                made = BuildRecord(build.digest, release.digest, zips)
+                yield BoundRelease(release, asset, self.built.check, made)

@@ -1,5 +1,6 @@
 """Digests what a zip is made from, where making it again may give other bytes."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from tenantry.build.code.files import Selection, content_digest, select_files
@@ -11,21 +12,27 @@ from tenantry.build.code.specs import ZipSpec
 from tenantry.model import formats
 
 
-def origin_of(root: Path, spec: ZipSpec) -> str | None:
-    """Returns the digest, or None if the zip holds only the monorepo's own files."""
+@dataclass(frozen=True)
+class Origin:
+    digest: str
+    own_files: tuple[str, ...] = ()  # the names in the zip of those that no tool made
 
-    def files_in(path: Path, selection: Selection = Selection.PYTHON) -> str:
+
+def origin_of(root: Path, spec: ZipSpec) -> Origin | None:
+    """Returns the zip's origin, or None if the zip holds only the monorepo's own files."""
+
+    def files_in(path: Path) -> str:
         # A tool also sees tests and READMEs, which this selection leaves out.
-        return content_digest(select_files(root, path, selection, spec.without))
+        return content_digest(select_files(root, path, Selection.PYTHON, spec.without))
 
     if command := spec.command:
         how = [command.text, command.directory, command.result, command.variables]
-        return formats.digest([how, sorted(spec.executables), files_in(command.sources)])
+        return Origin(formats.digest([how, sorted(spec.executables), files_in(command.sources)]))
     if esbuild := spec.esbuild:
         sources = select_files(root, esbuild.sources, Selection.NODE, spec.without)
         files = content_digest(with_settings(root, esbuild, sources))
         project = _node_project(esbuild.project) if esbuild.project else None
-        return formats.digest([esbuild.entry_points, esbuild.options, files, project])
+        return Origin(formats.digest([esbuild.entry_points, esbuild.options, files, project]))
     installed: list[object] = [
         [_node_project(each.project), repr(each.target), each.prefix] for each in spec.node_modules
     ]
@@ -39,8 +46,9 @@ def origin_of(root: Path, spec: ZipSpec) -> str | None:
         ]
     if not installed:
         return None
-    own = files_in(spec.path, spec.selection)
-    return formats.digest([installed, spec.prefix, sorted(spec.executables), own])
+    own = select_files(root, spec.path, spec.selection, spec.without)
+    digest = formats.digest([installed, spec.prefix, sorted(spec.executables), content_digest(own)])
+    return Origin(digest, tuple(spec.prefix + name for name in own))
 
 
 def _node_project(project: NodeProject) -> str:

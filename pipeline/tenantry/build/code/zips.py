@@ -77,6 +77,13 @@ def without_times(content: bytes) -> bytes:
     return write_zip(sorted(read_zip(content)))
 
 
+def have_same_files(first: bytes, second: bytes, names: Iterable[str]) -> bool:
+    """Tells whether both zips have each of these files, with the same content."""
+    with _open(first) as one, _open(second) as other:
+        shared = {*one.namelist()} & {*other.namelist()}
+        return all(name in shared and one.read(name) == other.read(name) for name in names)
+
+
 def read_zip(content: bytes) -> list[Entry]:
     with _open(content) as archive:
         return [_entry(archive, info) for info in archive.infolist() if not info.is_dir()]

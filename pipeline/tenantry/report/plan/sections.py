@@ -82,8 +82,8 @@ def _notices(key: str, title: str, notices: Sequence[Notice], tone: Tone, limit:
 def _promotion(plan: Plan) -> Section:
     """Shows a check that has passed. One that has not is among the blockers."""
     check = plan.promotion
-    is_shown = check and check.message and plan.steps and not check.status.blocks
-    return Section("promotion", "Promotion", (Card(check.message),) if check and is_shown else ())
+    passed = check.message if check and plan.steps and not check.status.blocks else ""
+    return Section("promotion", "Promotion", (Card(notes=(passed,)),) if passed else ())
 
 
 def _commits(plan: Plan, limit: int) -> Section:
