@@ -165,9 +165,8 @@ def preview(world, tmp_path):
     return step.variables["VERDICT"]
 
 
-@pytest.mark.parametrize("wave", [Wave("canary", bake_seconds=3600), Wave("canary", confirm=True)])
-def test_a_rollout_that_a_capped_build_would_not_outlast_is_never_offered(wave, tmp_path):
-    world = World(waves=(wave,))
+def test_a_rollout_that_a_capped_build_would_not_outlast_is_never_offered(tmp_path):
+    world = World(waves=(Wave("canary", bake_seconds=3600),))
     assert "CodeBuild" not in preview(world, tmp_path)
     world.sim.builds.cap_minutes = 45
     with pytest.raises(Blocked, match="after 45 minutes") as refusal:

@@ -23,6 +23,9 @@ LEDGER = NAMES.arn("dynamodb", f"table/{NAMES.ledger_table}")
 ZIP = NAMES.bucket_arn(NAMES.release_bucket("us-east-1"), "assets/a.zip")
 MANIFEST = NAMES.bucket_arn(NAMES.records_bucket, "releases/a.json")
 WHEEL = NAMES.bucket_arn(NAMES.tooling_bucket, "wheels/a/tenantry.whl")
+CALENDAR = NAMES.bucket_arn(NAMES.records_bucket, "calendars/a.json")
+WAKE_PROJECT = NAMES.arn("codebuild", f"project/{NAMES.project('wake')}")
+SCHEDULE = NAMES.arn("scheduler", f"schedule/default/{NAMES.project('wake')}")
 OLD_CONNECTION = CONNECTION.replace("codeconnections", "codestar-connections")
 ONCE = {"s3:if-none-match": "*"}
 STRANGER = "666666666666"
@@ -38,6 +41,10 @@ def artifact(name):
 
 def partition(name):
     return {"dynamodb:LeadingKeys": [name]}
+
+
+def event(source):
+    return Access("events:PutEvents", NAMES.event_bus_arn, {"events:source": [source]})
 
 
 def holders(template):
@@ -107,6 +114,21 @@ def who_may(template, access, account=FLEET.account, owner=FLEET.account, attach
             ),
             {"pipeline"},
         ),
+        # A wake-up has no input. Whoever could start its build, or set a schedule, could give one.
+        (Access("codebuild:StartBuild", WAKE_PROJECT), {"wake"}),
+        (Access("scheduler:UpdateSchedule", SCHEDULE), WRITERS),
+        (Access("scheduler:CreateSchedule", SCHEDULE), WRITERS),
+        (Access("scheduler:DeleteSchedule", SCHEDULE), WRITERS),
+        (Access("scheduler:UpdateSchedule", SCHEDULE.replace("wake", "drift")), set()),
+        (Access("iam:PassRole", NAMES.role_arn("wake-schedule")), WRITERS),
+        (Access("iam:PassRole", NAMES.role_arn("wake")), set()),
+        (Access("events:PutTargets"), set()),
+        (event(NAMES.wake_source), {*DECIDERS, "wake-schedule"}),
+        (event("aws.codecommit"), set()),
+        # What a wake-up acts on is written only after an approval.
+        (Access("s3:PutObject", CALENDAR, ONCE), WRITERS),
+        (Access("s3:PutObject", CALENDAR), set()),
+        (Access("dynamodb:BatchWriteItem", LEDGER, partition("instance")), WRITERS),
         (Access("codepipeline:GetPipeline", NAMES.arn("codepipeline", NAMES.pipeline)), DECIDERS),
         (Access("codepipeline:ListPipelines"), DECIDERS),
         (Access("codeconnections:UseConnection", CONNECTION), {"pipeline"}),
@@ -192,6 +214,15 @@ def test_execution_policies_take_no_direct_call_from_the_operator():
     ]
     assert len(calls) > 20
     assert [call for call in calls if "operator" not in who_may(roles, call, TENANT)] == []
+
+
+def test_nothing_in_a_wake_up_reaches_its_build(template):
+    rules = properties(template, "Events::Rule")
+    [rule] = (each for each in rules if each["EventPattern"]["source"] == [NAMES.wake_source])
+    [target] = rule["Targets"]
+    assert target.keys() == {"Id", "Arn", "RoleArn", "Input"} and target["Input"] == "{}"
+    source = template["Resources"][target["Arn"]["Fn::GetAtt"][0]]["Properties"]["Source"]
+    assert source["Type"] == "NO_SOURCE" and "not the wheel that this" in source["BuildSpec"]
 
 
 def test_build_can_write_only_its_logs_output_and_cache(template):

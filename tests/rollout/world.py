@@ -30,6 +30,7 @@ from tenantry.workflows import ledger, pipeline, recovery
 from tenantry.workflows.apply import roll_out
 from tenantry.workflows.context import Candidate, FixedContext
 from tenantry.workflows.plan import plan_release, plan_request
+from tenantry.workflows.wake import wake
 
 HOME, AWAY = "eu-central-1", "us-east-1"
 PARAMETERS = {
@@ -306,6 +307,19 @@ class World:
             self.retry_supervise = supervise
             simulated.start_fan_out(action, canary.variables)
             return supervise()
+
+    def configure(self, **settings):
+        self.fleet = replace(self.fleet, rollout=replace(self.fleet.rollout, **settings))
+
+    def wake_up(self, seconds=float("inf")):
+        """Runs the wake step whenever AWS would start it, for that long. Returns the results."""
+        builds = self.sim.wakes.builds(self.sim.clock.now() + seconds)
+        return [result for _ in builds for result in wake(self.context())]
+
+    def starts(self, name):
+        """When AWS began each update of the tenant's stack."""
+        visits = (visit for each in self.sim.stack_set.operations for visit in each.visits)
+        return [v.started for v in visits if v.account == account(name) and v.started is not None]
 
     def set_by_hand(self, name, operation="by-hand", wait=True, **values):
         """Replaces an instance's overrides in the console. Without values, it only updates it."""

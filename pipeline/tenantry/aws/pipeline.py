@@ -9,9 +9,12 @@ from tenantry.aws.s3 import Bucket
 from tenantry.aws.session import Aws, AwsError, Reply
 
 BUILD, GATE, APPROVE, CANARY, FAN_OUT = "Build", "Gate", "Approve", "Canary", "FanOut"
+# The variables by which Canary tells FanOut how to pace its operation.
+PREFERENCES = ("FAILURE_TOLERANCE", "MAX_CONCURRENT", "CONCURRENCY_MODE", "REGION_CONCURRENCY")
+PARKED = "Parked."  # begins the reason for which a step stops its own execution
 APPROVAL_DAYS = 7  # then CodePipeline fails the action
 GONE = ("PipelineNotFoundException", "PipelineExecutionNotFoundException")
-MAX_SUMMARY_LENGTH = 512
+MAX_SUMMARY_LENGTH, MAX_REASON_LENGTH = 512, 200
 MAX_LISTED = 100
 CLOCK_SKEW_SECONDS = 5
 PLAN_IN_TEXT = re.compile(r"\bplan ([0-9a-f]{32})\b")
@@ -23,6 +26,7 @@ class Execution:
     status: str
     started: float
     revisions: tuple[tuple[str, str], ...]  # the id and summary of what its source fetched
+    stop_reason: str = ""
 
     @property
     def running(self) -> bool:
@@ -85,6 +89,7 @@ class Pipeline:
                     (r.get("revisionId", ""), r.get("revisionSummary", ""))
                     for r in item.get("sourceRevisions", ())
                 ),
+                item.get("stopTrigger", {}).get("reason", ""),
             )
             for item in reply["pipelineExecutionSummaries"]
         ]
@@ -156,7 +161,7 @@ class Pipeline:
             pipelineName=self._name,
             pipelineExecutionId=execution,
             abandon=True,  # otherwise it would go on waiting for the approval
-            reason=reason,
+            reason=reason[:MAX_REASON_LENGTH],
         )
 
     def expired(self) -> ActionRun | None:

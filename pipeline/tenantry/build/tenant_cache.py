@@ -14,6 +14,7 @@ from typing import Any
 from tenantry.build.cache import open_cache
 from tenantry.config.roster import TenantParser, TenantText, parse_tenants
 from tenantry.errors import Findings, Location, TenantryError
+from tenantry.model.calendar import Window
 from tenantry.model.settings import AcceptedDrift, Fleet, Tenant, TenantState
 
 MIN_CACHED_FILES = 200  # fewer files are parsed sooner than looked up
@@ -42,7 +43,9 @@ def _parse(
 
 def _to_record(tenant: Tenant) -> dict[str, Any]:
     accepted = [vars(a) | {"expires": a.expires.isoformat()} for a in tenant.accepted_drift]
-    return vars(tenant) | {"where": astuple(tenant.where), "accepted_drift": accepted}
+    window = tenant.window and astuple(tenant.window)
+    where = astuple(tenant.where)
+    return vars(tenant) | {"where": where, "accepted_drift": accepted, "window": window}
 
 
 def _from_record(record: dict[str, Any]) -> Tenant:
@@ -53,4 +56,6 @@ def _from_record(record: dict[str, Any]) -> Tenant:
         AcceptedDrift(**each | {"expires": date.fromisoformat(each["expires"])})
         for each in record["accepted_drift"]
     )
+    if window := record["window"]:
+        record["window"] = Window(tuple(window[0]), *window[1:])
     return Tenant(**record)

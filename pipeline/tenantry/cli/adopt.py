@@ -7,13 +7,12 @@ from typing import Annotated
 import typer
 
 from tenantry.cli.context import checkout
-from tenantry.cli.options import Html, Json, Reason, Yes
+from tenantry.cli.options import Expedite, Html, Json, Reason, Yes
 from tenantry.cli.output import PROGRESS, confirm, tell, write_file
 from tenantry.cli.plan import show_plan
 from tenantry.cli.rollout import Tenants, show_result, show_without_rollout
 from tenantry.config.values import SECRET_REFERENCE
 from tenantry.errors import UsageError
-from tenantry.model.plan import Verdict
 from tenantry.report import plan as report
 from tenantry.words import abbreviate, count
 from tenantry.workflows import adopt as workflows
@@ -43,6 +42,7 @@ def adopt(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
     yes: Yes = False,
     reason: Reason = "",
+    expedite: Expedite = None,
     html: Html = None,
     as_json: Json = False,
 ) -> None:
@@ -57,7 +57,7 @@ def adopt(
         return
     if html:
         write_file(html, report.html(plan))
-    if plan.verdict is not Verdict.READY:
+    if not plan.is_applicable or plan.blockers_at(context.aws.clock.now(), expedite is not None):
         workflows.remove_rights(context)  # a killed run may have left them
         show_without_rollout(plan, as_json)
         return
@@ -65,7 +65,7 @@ def adopt(
     _tell_of_files(context, planned)
     confirm("Adopt these tenants?", yes)
     try:
-        result = workflows.adopt(context, planned, reason)
+        result = workflows.adopt(context, planned, reason, expedite)
     except KeyboardInterrupt:
         tell(INTERRUPTED)
         raise

@@ -167,7 +167,7 @@ def _show_execution(context: Context, execution: str, follow: bool, as_json: boo
             "Run `tenantry --local approve` or `tenantry --local reject`.",
         ]
     elif view.waiting:
-        lines = [f"Execution {view.execution} waits for you.", view.waiting]
+        lines = [f"The rollout of execution {view.execution} waits.", view.waiting]
     for action in view.actions:
         if view.failed and action.status == "Failed":
             tell(f"== {action.label} (`tenantry local logs {action.label}` prints it all)")

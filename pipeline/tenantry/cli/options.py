@@ -18,7 +18,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Reason = Annotated[str, typer.Option(help="Why, for the history.")]
 Expedite = Annotated[
-    str | None, typer.Option(metavar="REASON", help="Skip the bakes. The waves and the guard stay.")
+    str | None,
+    typer.Option(
+        metavar="REASON",
+        help="Skip the bakes, the fleet's window and freezes. The waves and the guard stay.",
+    ),
 ]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print it for a pull request.")]
 Details = Annotated[bool, typer.Option("--details", help="Also show the route, and its reason.")]

@@ -133,12 +133,14 @@ def retry(
     ] = None,
     yes: Yes = False,
     reason: Reason = "",
+    expedite: Expedite = None,
     as_json: Json = False,
 ) -> None:
     """Bring the tenants that failed or were not reached to the fleet's release."""
     context = checkout(ctx)
     if release is None:
-        _ask_and_apply(context, recovery.plan_retry(context, tenants or ()), yes, as_json, reason)
+        plan = recovery.plan_retry(context, tenants or ())
+        _ask_and_apply(context, plan, yes, as_json, reason, expedite)
         return
     digest = recovery.allow_release(context, release, reason)
     text = f"Release {digest[:8]} may be planned again. Push it, or run `tenantry apply`."

@@ -14,10 +14,13 @@ from tenantry.cli.output import HINTS, PROGRESS, show, tell
 from tenantry.cli.rollout import show_result
 from tenantry.errors import Exit, TenantryError
 from tenantry.model.names import FLEET_FILE
+from tenantry.model.outcome import EXITS, RolloutResult
 from tenantry.model.plan import Route
+from tenantry.model.records import Outcome
 from tenantry.report import plan as report
 from tenantry.workflows import pipeline
 from tenantry.workflows.installation import build_handoff
+from tenantry.workflows.wake import wake as wake_up
 
 app = typer.Typer()
 step = add_group(app, "step", no_args_is_help=True)
@@ -80,17 +83,36 @@ def preview(handoff: Handoff, out: Out) -> None:
 def canary(handoff: Handoff, out: Out) -> None:
     """Open the rollout, run its early waves, and write the StackSet action's input."""
     if result := pipeline.canary(pipeline.PipelineStep(handoff, out, PROGRESS)):
-        show_result(result, as_json=False)
-        raise TenantryError("The rollout has ended without the action, which must not run now.")
+        _show(result)
+        if result.outcome is not Outcome.PARKED:
+            raise TenantryError("The rollout has ended without the action, which must not run now.")
 
 
 @step.command()
 def supervise(handoff: Handoff, out: Out) -> None:
     """Adopt the action's operation, judge each tenant, and close the rollout."""
-    show_result(pipeline.supervise(pipeline.PipelineStep(handoff, out, PROGRESS)), as_json=False)
+    _show(pipeline.supervise(pipeline.PipelineStep(handoff, out, PROGRESS)))
 
 
 @step.command()
 def apply(handoff: Handoff, out: Out) -> None:
     """Carry the approved plan out through the API."""
-    show_result(pipeline.apply(pipeline.PipelineStep(handoff, out, PROGRESS)), as_json=False)
+    _show(pipeline.apply(pipeline.PipelineStep(handoff, out, PROGRESS)))
+
+
+@step.command()
+def wake(out: Out) -> None:
+    """Carry a parked rollout on, and update the tenants whose own windows are open."""
+    results = wake_up(pipeline.PipelineStep(out, out, PROGRESS))
+    lines = [line for result in results for line in result.lines()]
+    show(False, {}, "\n".join(lines) or "Nothing is due.")
+    exits = (EXITS[each.outcome] for each in results if each.outcome is not Outcome.PARKED)
+    raise typer.Exit(max(exits, default=Exit.DONE))
+
+
+def _show(result: RolloutResult) -> None:
+    """Prints how a run ended. A build that has parked its rollout has done its work."""
+    if result.outcome is Outcome.PARKED:
+        show(False, {}, result.headline)
+    else:
+        show_result(result, as_json=False)

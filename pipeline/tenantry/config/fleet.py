@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from tenantry.config.calendar import FREEZE, WINDOW, WrittenFreeze, check_window
 from tenantry.config.promotion import PROMOTION, read_promotion
 from tenantry.config.shapes import (
     FileReader,
@@ -40,6 +41,7 @@ from tenantry.config.values import (
     joined,
 )
 from tenantry.errors import Findings
+from tenantry.model.calendar import ALWAYS
 from tenantry.model.names import MAX_FLEET_NAME, Names
 from tenantry.model.parameters import Parameter
 from tenantry.model.patterns import PatternTimeout, syntax_error
@@ -102,6 +104,11 @@ def _wave(name: str, share: Amount | None = None, bake: int = 0, confirm: bool =
     if name == LAST_WAVE:
         raise InvalidValue(f"is called {name}, which is reserved for the last wave", "Rename it.")
     return Wave(name, share, bake, confirm)
+
+
+def _rollout(freezes: tuple[WrittenFreeze, ...] = (), **keys: Any) -> RolloutSettings:
+    zone = keys.get("window", ALWAYS).timezone
+    return RolloutSettings(**keys, freezes=tuple(each.resolved(zone) for each in freezes))
 
 
 def _source(**keys: str) -> SourceSettings:
@@ -181,8 +188,10 @@ ROLLOUT = Record(
         "health_sample": Key(COUNT, "Tenants watched in each wave. Default: 20."),
         "max_removals": Key(COUNT, "Tenants that may lose an instance in a run. Default: 10."),
         "max_change_sets": Key(COUNT, "Groups confirmed by a real change set. Default: 10."),
+        "window": Key(WINDOW, "When tenants may start to update. Default: at any time."),
+        "freezes": Key(ListOf(FREEZE), "Times in which no tenant starts to update."),
     },
-    RolloutSettings,
+    _rollout,
 )
 
 SOURCE = Record(
@@ -351,6 +360,11 @@ def _check_rollout(fleet: Fleet, reader: FileReader) -> None:
     if sum(share.value for share in shares) > 100:
         fix = "Lower them. Each share counts that wave alone."
         reader.error("rollout.waves", "has shares that add up to more than 100%", fix)
+    check_window(fleet.rollout.window, "rollout.window", reader)
+    for index, freeze in enumerate(fleet.rollout.freezes):
+        if freeze.end <= freeze.start:
+            fix = "Make `until` later than `from`. For one whole day, give both the same date."
+            reader.error(f"rollout.freezes.{index}", "ends before it begins", fix)
 
 
 def _parameter(settings: dict[str, Any], path: str, reader: FileReader) -> Parameter:

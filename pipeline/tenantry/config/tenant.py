@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tenantry.config.calendar import WINDOW, check_window
 from tenantry.config.document import Node
 from tenantry.config.fleet import check_regions
 from tenantry.config.shapes import (
@@ -111,6 +112,7 @@ TENANT = Record(
             BOOLEAN,
             "true: it has stacks to adopt, and never gets an empty one. false: it has none.",
         ),
+        "window": Key(WINDOW, "When it may start to update, in place of the fleet's window."),
         "accepted_drift": Key(ListOf(ACCEPTED_DRIFT), "Changes made by hand that are intended."),
     }
 )
@@ -132,12 +134,14 @@ def read_tenant(name: str, node: Node, fleet: Fleet, reader: FileReader) -> Tena
         email=keys.get("email"),
         accepted_drift=keys.get("accepted_drift", ()),
         adopt=keys.get("adopt"),
+        window=keys.get("window"),
         lines=reader.lines,
     )
     _check_identity(tenant, fleet, reader)
     # A retired tenant gets no deployment, so the fleet may move on without editing its file.
     if tenant.state is not TenantState.RETIRED:
         _check_placement(tenant, fleet, reader)
+        check_window(tenant.window, "window", reader)
         if not tenant.adopt:  # its values are read from its stacks
             _check_required(fleet, reader)
     return tenant if tenant.account or tenant.email else None

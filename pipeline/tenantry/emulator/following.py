@@ -1,12 +1,13 @@
 """Follows an execution of the pipeline, and reads its builds' logs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
+from tenantry.aws.pipeline import PARKED, Pipeline
 from tenantry.aws.polling import Backoff, poll
 from tenantry.aws.session import Aws, AwsError, Reply
 from tenantry.errors import TenantryError, UsageError
-from tenantry.model.records import Control
+from tenantry.model.records import Control, Outcome, Rollout
 from tenantry.progress import Progress
 from tenantry.rollout.controls import PAUSED
 from tenantry.state.ledger import Ledger
@@ -46,8 +47,9 @@ class ExecutionView:
     status: str
     summary: str
     approval: Approval | None
-    waiting: str | None  # what its rollout needs a person to do
+    waiting: str | None  # what its rollout waits for: a person, or a window
     actions: tuple[Action, ...]  # those that have started, oldest first
+    parked: bool = False  # CodePipeline has it as stopped, and `status` is that of its rollout
 
     @property
     def failed(self) -> bool:
@@ -79,14 +81,36 @@ def read_execution(aws: Aws, execution: str) -> ExecutionView:
         "list_action_executions", "actionExecutionDetails", pipelineName=name, filter=which
     )
     details = sorted(listed, key=lambda detail: detail["startTime"])
-    return ExecutionView(
+    view = ExecutionView(
         execution=execution,
         status=reply["pipelineExecution"]["status"],
         summary=reply["pipelineExecution"].get("statusSummary", ""),
         approval=next(filter(None, map(_waiting_approval, details)), None),
-        waiting=_waiting_rollout(aws, execution) if any(map(_is_rolling_out, details)) else None,
+        waiting=None,
         actions=tuple(map(_action, details)),
     )
+    for run in Pipeline(aws).executions() if view.status == "Stopped" else ():
+        if run.id == execution and run.stop_reason.startswith(PARKED):
+            stopped = details[-1]["lastUpdateTime"].timestamp()
+            return _as_its_rollout(aws, replace(view, summary=run.stop_reason), stopped)
+    rollout = Ledger(aws).head().rollout if any(map(_is_rolling_out, details)) else None
+    # One that has just been parked is about to stop its execution.
+    is_own = rollout and rollout.execution == execution and not rollout.parked
+    return replace(view, waiting=_waiting(aws, rollout)) if rollout and is_own else view
+
+
+def _as_its_rollout(aws: Aws, view: ExecutionView, stopped: float) -> ExecutionView:
+    """Gives an execution that parked its rollout the status of that, wherever it went on."""
+    ledger = Ledger(aws)
+    known = filter(None, (ledger.head().rollout, *reversed(ledger.rollouts.all())))
+    rollout = next((each for each in known if each.unattended and each.started <= stopped), None)
+    if rollout is None:
+        return view
+    if rollout.outcome is None or rollout == ledger.head().rollout:
+        return replace(view, status="InProgress", waiting=_waiting(aws, rollout), parked=True)
+    status = "Succeeded" if rollout.outcome is Outcome.COMPLETE else "Failed"
+    summary = f"Its rollout was parked, and has ended {rollout.outcome}. {rollout.failure or ''}"
+    return replace(view, status=status, summary=summary.strip(), parked=True)
 
 
 def follow(aws: Aws, execution: str, progress: Progress) -> ExecutionView:
@@ -151,18 +175,17 @@ def _is_rolling_out(detail: Reply) -> bool:
     return detail["actionName"] in ROLLING_OUT and detail["status"] in RUNNING
 
 
-def _waiting_rollout(aws: Aws, execution: str) -> str | None:
-    """Returns what the rollout needs a person to do, unless they have already answered.
+def _waiting(aws: Aws, rollout: Rollout) -> str | None:
+    """Returns what the rollout waits for, unless a person has answered or the time has come.
 
     The ledger says that it waits until the rollout has read the answer.
     """
-    ledger = Ledger(aws)
-    rollout, control = ledger.head().rollout, ledger.controls.get()
-    if rollout is None or rollout.execution != execution:
-        return None
+    control = Ledger(aws).controls.get()
     if control is None or control.rollout != rollout.id:
         control = Control(rollout.id)
     asks = control.paused if rollout.waiting == PAUSED else control.confirmed < rollout.step
+    if rollout.waits_until is not None:
+        asks = rollout.parked and aws.clock.now() < rollout.waits_until
     return rollout.waiting if asks and not control.abort else None
 
 

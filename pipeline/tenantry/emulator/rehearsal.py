@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 
 from tenantry.aws.session import Aws
 from tenantry.build.bundles import Bundle
+from tenantry.clock import SystemClock
 from tenantry.emulator.simulation import Faults, Simulation, Trouble
+from tenantry.emulator.simulation.clock import START
 from tenantry.errors import Blocked
 from tenantry.model.plan import Verdict
+from tenantry.model.records import Outcome
 from tenantry.model.settings import Roster
-from tenantry.model.snapshot import assumed_snapshot
+from tenantry.model.snapshot import assumed_snapshot, calendar_of
 from tenantry.model.tenants import find_tenants
 from tenantry.progress import Progress
 from tenantry.report.rehearsal import RehearsalResult
@@ -19,6 +22,7 @@ from tenantry.state.store import Store
 from tenantry.workflows.apply import roll_out
 from tenantry.workflows.context import Candidate, FixedContext
 from tenantry.workflows.plan import plan_release
+from tenantry.workflows.wake import wake
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def seed_fleet(simulation: Simulation, aws: Aws, roster: Roster, bundle: Bundle)
         if (stack := simulation.stack(*key))
     )
     ledger.migrations.put(assumed.migrations.values())
-    ledger.heads.put([assumed.head])
+    ledger.heads.put([replace(assumed.head, calendar=Store(aws).put_calendar(assumed.calendar))])
 
 
 def rehearse(
@@ -59,7 +63,11 @@ def rehearse(
     """Seeds a simulated fleet with `base`, and then plans and applies `head` as `apply` would."""
     roster = _unattended(head.roster, base.roster)
     names = roster.fleet.names
-    simulation = Simulation(names, tenant_seconds=scenario.tenant_seconds, seed=scenario.seed)
+    # Without a calendar the date changes nothing, and a fixed one gives the same result each time.
+    start = SystemClock().now() if calendar_of(roster, {}) else START
+    simulation = Simulation(
+        names, tenant_seconds=scenario.tenant_seconds, seed=scenario.seed, start=start
+    )
     aws = Aws(names, simulation.session, simulation.clock, workers=1)
     seed_fleet(simulation, aws, _unattended(base.roster, base.roster), base.bundle)
     context = FixedContext(aws, Candidate(roster, head.bundle), progress)
@@ -82,6 +90,10 @@ def rehearse(
     )
     started, calls, set_calls = aws.clock.now(), simulation.calls.total(), simulation.stackset_calls
     result = roll_out(context, plan, "a rehearsal") if plan.verdict is Verdict.READY else None
+    for _ in simulation.wakes.builds():
+        for later in wake(context):
+            has_ended = result is not None and result.outcome is not Outcome.PARKED
+            result = result.followed_by(later) if result and has_ended else later
     seconds = aws.clock.now() - started
     calls, set_calls = simulation.calls.total() - calls, simulation.stackset_calls - set_calls
     simulation.faults = Faults()

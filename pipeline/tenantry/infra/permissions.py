@@ -8,10 +8,11 @@ from typing import Any
 
 from tenantry.aws.cloudwatch import NAMESPACE
 from tenantry.aws.codebuild import SAMPLED_STEP
+from tenantry.aws.wake import SCHEDULE_ROLE, WAKE
 from tenantry.infra.spec import PipelineSpec
 from tenantry.model.names import CARRIER_ACCOUNT, PROMOTION_ROLE, Names, TenantRole
 from tenantry.state.builds import BUILDS
-from tenantry.state.store import CHECKPOINT, ROSTER
+from tenantry.state.store import CALENDARS, CHECKPOINT, ROSTER
 
 Statement = dict[str, Any]
 Conditions = Mapping[str, Mapping[str, Any]]
@@ -177,14 +178,23 @@ class Permissions:
 
     def rollout(self) -> list[Statement]:
         return [
-            *self._step("canary", "supervise", "apply"),
+            *self._step("canary", "supervise", "apply", WAKE),
             *self._read_fleet(),
             *self._read_source_fleet(),
             *self._store_plans(),
             *self._roll_out(),
             self._s3("PutObject", self._artifact(FAN_OUT)),
+            allow("codepipeline", "StartPipelineExecution", self._pipeline),
             self._assume_in_tenants(TenantRole.READER, TenantRole.OPERATOR),
         ]
+
+    def wake(self) -> list[Statement]:
+        project = self._names.arn("codebuild", f"project/{self._names.project(WAKE)}")
+        return [allow("codebuild", "StartBuild", project)]
+
+    def wake_schedule(self) -> list[Statement]:
+        ours = {"ForAllValues:StringEquals": {"events:source": [self._names.wake_source]}}
+        return [allow("events", "PutEvents", self._names.event_bus_arn, when=ours)]
 
     def drift(self) -> list[Statement]:
         return [
@@ -246,6 +256,7 @@ class Permissions:
             *self._open_console(),
             allow("codepipeline", "PutApprovalResult", f"{self._pipeline}/*/Approve"),
             self._write_ledger("event", "control"),
+            *self.wake_schedule(),
         ]
 
     def break_glass(self) -> list[Statement]:
@@ -256,6 +267,7 @@ class Permissions:
             *self._store_plans(),
             *self._roll_out(),
             *self._open_console(),
+            *self.wake_schedule(),
             self._s3("DeleteObject", *self._releases()),  # `tenantry prune`
             allow("dynamodb", "CreateTable UpdateContinuousBackups", self._table),  # to rebuild it
             allow("cloudformation", "DetectStackSetDrift", self._set),
@@ -361,12 +373,16 @@ class Permissions:
             "UpdateStackSet CreateStackInstances UpdateStackInstances DeleteStackInstances "
             "StopStackSetOperation ImportStacksToStackSet DeleteStackSet"
         )
+        schedule = names.arn("scheduler", f"schedule/default/{names.project(WAKE)}")
         statements = [
             allow("dynamodb", "PutItem DeleteItem BatchWriteItem", self._table),
             allow("cloudformation", operations, *self._set_and_targets),
             allow("cloudformation", f"CreateStackSet {TAGGING}", "*"),  # a new set has no ARN yet
             self._pass_role("administration"),
             self._s3("PutObject", *(self._bucket("records", k) for k in (ROSTER, CHECKPOINT))),
+            self._s3("PutObject", self._bucket("records", f"{CALENDARS}/*"), when=WRITE_ONCE),
+            allow("scheduler", "CreateSchedule UpdateSchedule DeleteSchedule", schedule),
+            self._pass_role(SCHEDULE_ROLE),
             self._s3("DeleteObject", self._artifact(FAN_OUT)),
             allow("codepipeline", "StopPipelineExecution", self._pipeline),
             *self._notify_and_put_metrics(),

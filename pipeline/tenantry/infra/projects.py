@@ -10,14 +10,15 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_s3 as s3
 from constructs import Construct
 
+from tenantry.aws.pipeline import PREFERENCES
+from tenantry.aws.wake import WAKE
 from tenantry.infra.permissions import CACHE, Permissions
 from tenantry.infra.roles import acknowledge, role, title
 from tenantry.infra.spec import PipelineSpec
 from tenantry.model import formats
 
 MAX_BUILD_HOURS = 36  # CodeBuild's limit
-ROLLOUT_STEPS = ("canary", "supervise", "apply")  # these share a role
-PREFERENCES = ("FAILURE_TOLERANCE", "MAX_CONCURRENT", "CONCURRENCY_MODE", "REGION_CONCURRENCY")
+ROLLOUT_STEPS = ("canary", "supervise", "apply", WAKE)  # these share a role
 
 # CodeBuild's image has boto3. Everything else comes from the wheel, once its hash is checked.
 INSTALL = """\
@@ -69,6 +70,7 @@ class Projects(Construct):
         self.canary = self._step("canary", exports=PREFERENCES, artifact="fanout")
         self.supervise = self._step("supervise")
         self.apply = self._step("apply")
+        self.wake = self._step(WAKE, handoff=False)
         self.drift = self._step("drift", hours=8, handoff=False)
 
     def _step(self, step: str, hours: int = MAX_BUILD_HOURS, **options: Any) -> codebuild.Project:

@@ -19,6 +19,7 @@ from tenantry.infra.records import Records
 from tenantry.infra.roles import People, role, service
 from tenantry.infra.spec import REVISION, SPEC_CONTEXT, PipelineSpec
 from tenantry.infra.stages import Stages
+from tenantry.infra.wake import Wake
 from tenantry.model import formats
 from tenantry.model.settings import Fleet
 
@@ -58,6 +59,7 @@ class PipelineStack(Stack):
         records = Records(self, spec)
         projects = Projects(self, spec, records.artifacts)
         Stages(self, spec, records, projects)
+        Wake(self, spec, projects.wake)
         People(self, spec)
         monitoring = Monitoring(self, spec, records.topic)
         administration = Permissions(spec).administration()

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tenantry.model import formats
+from tenantry.model.calendar import ALWAYS
 from tenantry.model.plan import Plan
 from tenantry.model.preview import Preview
 from tenantry.model.settings import Roster
@@ -25,7 +26,8 @@ def sealed(plan: Plan) -> Plan:
 
 def _needs_format_3(plan: Plan) -> bool:
     """Tells whether the plan has something that a version which reads format 2 would ignore."""
-    return plan.promotion is not None or any(blocker.expeditable for blocker in plan.blockers)
+    has_windows = plan.calendar or plan.calendar_changes or plan.cancels or plan.scheduled_by
+    return bool(has_windows or plan.promotion) or any(blocker.expeditable for blocker in plan.blockers)
 
 
 def _content(plan: Plan) -> object:
@@ -45,6 +47,7 @@ def _content(plan: Plan) -> object:
         commits_gap=None,
         checks=None,
         unmoved=None,
+        forecast=None,
         digest="",
     )
     return [formats.plain(acted_on, defaults=False), [commit.id for commit in plan.commits[:1]]]
@@ -72,13 +75,14 @@ def _format_1_content(plan: Plan) -> object:
 
 
 def roster_digest(roster: Roster) -> str:
+    """Covers the tenant files and the rollout settings, apart from what the calendar holds."""
     tenants = [
         [t.name, t.account, t.email, t.regions, t.state, t.wave, t.overrides]
         + ([] if t.adopt is None else [t.adopt])
         for t in roster.tenants
     ]
     acknowledged = sorted([a.resource, a.fingerprint] for a in roster.acknowledgements)
-    settings = roster.fleet.rollout
+    settings = replace(roster.fleet.rollout, window=ALWAYS, freezes=())
     waves = [_settings(wave, FORMAT_1_WAVE) for wave in settings.waves]
     rollout = _settings(settings, FORMAT_1_SETTINGS) | {"waves": waves}
     return formats.digest([tenants, acknowledged, rollout])

@@ -101,6 +101,15 @@ class Names:
     def project(self, step: str) -> str:
         return f"{self.prefix}-{step}"
 
+    @property
+    def wake_source(self) -> str:
+        """The source of the events that start the build which carries a parked rollout on."""
+        return f"tenantry.{self.fleet}"
+
+    @property
+    def event_bus_arn(self) -> str:
+        return self.arn("events", "event-bus/default")
+
     def bucket_arn(self, bucket: str, key: str = "") -> str:
         return f"arn:{self.partition}:s3:::{bucket}" + (f"/{key}" if key else "")
 

@@ -1,19 +1,20 @@
 """The result of a rollout that has ended, and how it reads."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenantry.errors import Exit
 from tenantry.model import formats
 from tenantry.model.plan import LeftOut
 from tenantry.model.records import FailureGroup, Outcome, Result, Rollout
-from tenantry.words import abbreviate, count
+from tenantry.words import abbreviate, count, timestamp
 
 EXITS = {
     Outcome.COMPLETE: Exit.DONE,
     Outcome.PARTIAL: Exit.BEHIND,
     Outcome.ROLLED_BACK: Exit.FAILED,
     Outcome.HALTED: Exit.FAILED,
+    Outcome.PARKED: Exit.BEHIND,
 }
 
 
@@ -25,10 +26,13 @@ class RolloutResult:
     failures: tuple[FailureGroup, ...]
     left_out: tuple[LeftOut, ...]
     is_release: bool = True  # False: the fleet ran the release already
+    scheduled: tuple[str, ...] = ()  # tenants that get the change in windows of their own
 
     @property
     def headline(self) -> str:
         release = self.rollout.release[:8]
+        if self.outcome is Outcome.PARKED:
+            return f"Parked: the rollout of release {release} is still open. {self.rollout.waiting}"
         if self.outcome is Outcome.COMPLETE:
             return f"Complete: {count(len(self.done), 'tenant')} done, on release {release}."
         if self.outcome is Outcome.PARTIAL:
@@ -46,6 +50,17 @@ class RolloutResult:
         what = f"release {release}" if self.is_release else f"the changes on release {release}"
         return f"{verb} {what}. {self.rollout.failure}"
 
+    def followed_by(self, later: "RolloutResult") -> "RolloutResult":
+        """Adds how the updates of some of its scheduled tenants have ended."""
+        tried = {*later.done, *(name for group in later.failures for name in group.tenants)}
+        return replace(
+            self,
+            outcome=Outcome.PARTIAL if later.outcome is not Outcome.COMPLETE else self.outcome,
+            done=tuple(sorted({*self.done, *later.done})),
+            failures=(*self.failures, *later.failures),
+            scheduled=tuple(name for name in self.scheduled if name not in tried),
+        )
+
     def document(self) -> dict[str, object]:
         return {
             "outcome": self.outcome,
@@ -54,6 +69,9 @@ class RolloutResult:
             "release": self.rollout.release,
             "reason": self.rollout.failure,
             "done": self.done if self.outcome is not Outcome.ROLLED_BACK else (),
+            "scheduled": self.scheduled,
+            "waiting": self.rollout.waiting,
+            "waits_until": timestamp(self.rollout.waits_until),
             "setbacks": [formats.plain(group) for group in self.failures],
             "left_out": [{"tenant": x.tenant, "reason": x.reason} for x in self.left_out],
             "timeline": [formats.plain(span) for span in self.rollout.timeline],
@@ -65,6 +83,8 @@ class RolloutResult:
             lines.append(f"  {count(group.count, 'tenant')}: {group.summary} ({_names(group)})")
             if group.detail and group.detail not in group.summary:
                 lines.append(f"    {group.detail}")
+        if self.scheduled:
+            lines.append(f"  Scheduled for their own windows: {abbreviate(self.scheduled)}")
         reasons: dict[str, list[str]] = defaultdict(list)
         for left in self.left_out:
             reasons[left.reason].append(left.tenant)

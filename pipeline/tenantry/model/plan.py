@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from tenantry.model.adoption import Adoption, Takeover
+from tenantry.model.calendar import Calendar
 from tenantry.model.moves import Relocation, Retained
 from tenantry.model.preview import Preview
 from tenantry.model.promotion import PromotionCheck
@@ -14,6 +15,7 @@ from tenantry.model.records import InstanceKey, State
 from tenantry.model.settings import Acknowledgement, RolloutSettings
 
 ROLLBACK_LABEL = "rollback"
+EXPEDITED_LABEL = "expedited"  # only on the copy that is shown
 
 
 class Verdict(StrEnum):
@@ -87,6 +89,7 @@ class Move:
     takeover: Takeover | None = None  # it is adopted
     retains: tuple[Retained, ...] = ()  # what it leaves behind, to be remembered
     reattaches: tuple[Relocation, ...] = ()  # what earlier plans left behind, and it takes back
+    scheduled: bool = False  # it is in no step, and is made later, in its tenant's own window
 
     @cached_property
     def stops(self) -> tuple[State | None, ...]:
@@ -165,6 +168,7 @@ class StepKind(StrEnum):
     ONBOARD = "onboard"
     MIGRATE = "migrate"
     CHECK = "check"  # of values that an earlier rollout left unchecked
+    SCHEDULE = "schedule"  # records who gets the change in a window of their own
 
 
 @dataclass(frozen=True)
@@ -201,6 +205,23 @@ class HealthChecks:
     functions: tuple[str, ...] = ()
     central_alarms: tuple[str, ...] = ()
     unwatched: tuple[str, ...] = ()  # services with neither an alarm nor a health function
+
+
+@dataclass(frozen=True)
+class CalendarChange:
+    """A difference from the windows and freezes that were last approved."""
+
+    message: str
+    loosens: bool  # tenants may now be updated at a time at which they could not
+    names: tuple[str, ...] = ()  # the tenants, if it is about their own windows
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a plan's finish is worked out from, besides its steps and its calendar."""
+
+    start: float
+    tenant_seconds: float
 
 
 ANY_FINGERPRINT = "*"  # stands for a loss's first fingerprint, where a plan did not keep it
@@ -251,6 +272,13 @@ class Plan:
     unmoved: Mapping[str, str] | None = None  # the account of each tenant without a move, by name
     adoption: Adoption | None = None
     promotion: PromotionCheck | None = None
+    calendar: Calendar = field(default_factory=Calendar)  # in force once the plan is approved
+    calendar_changes: tuple[CalendarChange, ...] = ()
+    cancels: tuple[InstanceKey, ...] = ()  # the updates that earlier plans scheduled for these
+    amends: str | None = None  # the open rollout's plan, if this only gives it another calendar
+    approved_calendar: str | None = None  # the digest of the one that it then replaces
+    scheduled_by: str | None = None  # the approved plan, if this makes some of its scheduled moves
+    forecast: Forecast | None = None  # only shown, and only in a plan with a calendar
     format: int = 2  # since 2, values go through the waves, and the digest covers more
     # `sealed` gives this format only to a plan that an earlier version must not carry out.
     NEWEST_FORMAT: ClassVar[int] = 3
@@ -270,6 +298,12 @@ class Plan:
         """Returns what keeps its rollout from opening at that time."""
         lasting = (each for each in self.blockers if each.until is None or now < each.until)
         return tuple(each for each in lasting if not (expedited and each.expeditable))
+
+    @property
+    def follows_calendar(self) -> bool:
+        """False for what goes back, is urgent, or only finishes an update that has been made."""
+        exempt = {ROLLBACK_LABEL, EXPEDITED_LABEL, StepKind.REPAIR, StepKind.MIGRATE}
+        return exempt.isdisjoint(self.labels)
 
     @property
     def seconds(self) -> float:

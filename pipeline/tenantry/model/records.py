@@ -66,6 +66,19 @@ class Rejection:
 
 
 @dataclass(frozen=True)
+class ScheduledUpdate:
+    """A move of an approved plan that waits for its tenant's window."""
+
+    plan: str
+    release: str  # of that plan
+    start: State  # what the instance must still run
+    target: State
+    approver: str
+    approved_at: float
+    expedited: str | None = None  # the reason; then no freeze holds it
+
+
+@dataclass(frozen=True)
 class Instance(Extensible):
     tenant: str
     account: str
@@ -98,6 +111,14 @@ class Instance(Extensible):
     moving: tuple[str, ...] = ()  # the physical ids of those that are refactored; read with them
     displaced: tuple[str, ...] = ()  # of those, the ones that an update by hand has left behind
     retained: tuple[Retained, ...] = ()  # that plans have left behind; some may be back, or gone
+    scheduled: ScheduledUpdate | None = None  # it may be out of date: see `awaited`
+
+    def awaited(self, proven: str | None) -> ScheduledUpdate | None:
+        """Returns its scheduled update, unless it or the fleet has moved on since the plan."""
+        update = self.scheduled
+        if update is None or self.pending or self.result is Result.INOPERABLE:
+            return None
+        return update if (update.start, update.release) == (self.runs, proven) else None
 
     @property
     def key(self) -> InstanceKey:
@@ -153,6 +174,7 @@ class Outcome(StrEnum):
     PARTIAL = "partial"
     ROLLED_BACK = "rolled_back"
     HALTED = "halted"
+    PARKED = "parked"  # only of a run, and never stored: its rollout is still open
 
 
 class Phase(StrEnum):
@@ -185,6 +207,7 @@ class Intent(Extensible):
     rounds: int = 0  # how many instances it takes one after another, to measure one
     changes_stacks: bool = True  # False: it changes only the set, as an import does
     from_set: bool = False  # it is an UpdateStackInstances, which is trusted only once checked
+    stop_at: float | None = None  # when the window ends
 
 
 @dataclass(frozen=True)
@@ -235,6 +258,11 @@ class Rollout(Extensible):
     phase: Phase | None = None  # None: a version that had no phases wrote this
     # It halts to make way for a fix. This is no outcome, which earlier versions could not read.
     superseded: bool = False
+    parked: bool = False  # no run drives it while it is `waiting`
+    waits_until: float | None = None  # when the window opens, if that is what it waits for
+    unattended: bool = False  # it has been parked or is a scheduled one, so a wake-up drives it
+    announced: str = ""  # the last wait that a notice was sent for
+    window_ends: float | None = None  # it makes scheduled moves, none of which may start later
 
 
 @dataclass(frozen=True)
@@ -261,6 +289,9 @@ class FleetRecord(Extensible):
     old_stacks: tuple[str, ...] = ()  # patterns for the names of the stacks that it has adopted
     delivery_failed: bool = False  # UpdateStackInstances has left a stack without a change
     promotion: Promotion | None = None  # the setting in the last approved plan of a push or apply
+    calendar: str | None = None  # the digest of the approved windows and freezes
+    # Digests of snapshots, oldest first, between which only scheduled updates have happened.
+    equivalent_snapshots: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

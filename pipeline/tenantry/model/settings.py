@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Literal
 
 from tenantry.errors import Location
+from tenantry.model.calendar import ALWAYS, Freeze, Window
 from tenantry.model.names import FLEET_FILE, PLACEHOLDER_ACCOUNT, Names
 from tenantry.model.parameters import Parameter
 
@@ -50,6 +51,9 @@ class RolloutSettings:
     health_sample: int = 20  # tenants watched in each wave
     max_removals: int = 10  # tenants that may lose an instance in one run
     max_change_sets: int = 10  # groups that a real change set confirms
+    # As the file has them. A rollout follows the approved calendar, and never these.
+    window: Window = ALWAYS
+    freezes: tuple[Freeze, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,7 @@ class Tenant:
     email: str | None = None
     accepted_drift: tuple[AcceptedDrift, ...] = ()
     adopt: bool | None = None  # whether it has stacks to adopt. None: its file does not say
+    window: Window | None = None
     # Of its keys: "parameters.Tier". Leave them out of digests, since a comment moves them.
     lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
 

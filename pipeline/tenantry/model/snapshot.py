@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tenantry.model import formats
+from tenantry.model.calendar import Calendar
 from tenantry.model.records import (
     FleetRecord,
     Instance,
@@ -74,11 +75,12 @@ class Snapshot:
     probes: Mapping[str, ProbeResult] = field(default_factory=dict)  # what `selftest` found
     # Read only if a plan has a loss to acknowledge, because it may have to load old plans.
     used_acknowledgements: Callable[[], Collection[UsedAcknowledgement]] = frozenset
+    calendar: Calendar = field(default_factory=Calendar)  # as it was last approved
+    at: float = 0  # when it was read
 
     def account_of(self, tenant: Tenant) -> str:
         """Returns the id, or the e-mail address while the account is still to be created."""
-        email = (tenant.email or "").lower()
-        return tenant.account or self.accounts.get(email, email)
+        return _account_of(tenant, self.accounts)
 
     def find_release(self, digest: str) -> Release | None:
         """Returns None for an earlier release that has been pruned."""
@@ -103,12 +105,24 @@ class Snapshot:
         unknown = sorted(
             [*key, service] for (key, service), m in self.migrations.items() if m.unknown
         )
-        return formats.digest(
-            [self.head.proven, running, stack_set, found.unmanaged, found.missing, *unknown]
-        )
+        content = [self.head.proven, running, stack_set, found.unmanaged, found.missing, *unknown]
+        scheduled = sorted([*k, i.scheduled.plan] for k, i in self.instances.items() if i.scheduled)
+        return formats.digest([*content, *filter(None, (self.head.calendar, scheduled))])
 
 
-def assumed_snapshot(roster: Roster, release: Release) -> Snapshot:
+def _account_of(tenant: Tenant, accounts: Mapping[str, str]) -> str:
+    email = (tenant.email or "").lower()
+    return tenant.account or accounts.get(email, email)
+
+
+def calendar_of(roster: Roster, accounts: Mapping[str, str]) -> Calendar:
+    """Returns the windows and freezes that the files ask for. `accounts` are by e-mail address."""
+    present = (tenant for tenant in roster.tenants if tenant.state is not TenantState.RETIRED)
+    own = {_account_of(tenant, accounts): tenant.window for tenant in present if tenant.window}
+    return Calendar(roster.fleet.rollout.window, roster.fleet.rollout.freezes, own)
+
+
+def assumed_snapshot(roster: Roster, release: Release, at: float = 0) -> Snapshot:
     """Returns a fleet that runs exactly what a base commit says, to plan without an account."""
     accounts = {
         tenant.email.lower(): f"{index:012d}"
@@ -137,4 +151,6 @@ def assumed_snapshot(roster: Roster, release: Release) -> Snapshot:
         accounts,
         offline=True,
         used_acknowledgements=lambda: used,
+        calendar=calendar_of(roster, accounts),
+        at=at,
     )

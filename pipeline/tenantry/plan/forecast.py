@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import ceil
 
-from tenantry.model.plan import Notice, Plan
+from tenantry.model.plan import EXPEDITED_LABEL, Notice, Plan
 from tenantry.model.records import InstanceKey, State
 from tenantry.model.selftest import AT_ONCE, OVERLAP, STARTED, ProbeResult
 from tenantry.model.settings import RolloutSettings
@@ -23,7 +23,7 @@ def expedited(plan: Plan) -> Plan:
         steps=tuple(steps),
         blockers=tuple(blocker for blocker in plan.blockers if not blocker.expeditable),
         warnings=(*overridden, *plan.warnings),
-        labels=(*plan.labels, "expedited"),
+        labels=(*plan.labels, EXPEDITED_LABEL),
     )
 
 

@@ -63,7 +63,8 @@ def _last_change(
     for plan in past:
         # A held tenant may keep a release half out for weeks, while other tenants' values change.
         has_newer_values = plan.digest in recent and plan.release == plan.live_release
-        if ROLLBACK_LABEL in plan.labels or not (plan.release in leaving or has_newer_values):
+        is_change = not (ROLLBACK_LABEL in plan.labels or plan.scheduled_by)
+        if not is_change or not (plan.release in leaving or has_newer_values):
             continue
         undone = {
             move.key: move.before
@@ -74,7 +75,9 @@ def _last_change(
         }
         if plan.release != plan.live_release:
             return last_good_release(snapshot), undone
-        if any(move.edit and move.key in undone for move in plan.moves):
+        updates = ((i.key, i.awaited(head.proven)) for i in snapshot.instances.values())
+        to_come = {key for key, update in updates if update and update.plan == plan.digest}
+        if any(m.edit and (m.key in undone or m.key in to_come) for m in plan.moves):
             return proven_release(snapshot).digest, undone
     return last_good_release(snapshot), {}
 

@@ -6,22 +6,35 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from tenantry.errors import Problem
+from tenantry.model.calendar import Calendar
 from tenantry.model.digests import roster_digest, sealed
 from tenantry.model.parameters import effective_values
-from tenantry.model.plan import ROLLBACK_LABEL, Commit, Move, Notice, Plan, Route, Stage, Step
+from tenantry.model.plan import (
+    ROLLBACK_LABEL,
+    Commit,
+    Forecast,
+    Move,
+    Notice,
+    Plan,
+    Route,
+    Stage,
+    Step,
+)
 from tenantry.model.preview import Deployment, Finding, Kind, Preview, Risk, Transition
 from tenantry.model.promotion import PromotionCheck
 from tenantry.model.records import State
 from tenantry.model.release import Release, watched_services
 from tenantry.model.settings import Roster, TenantState
-from tenantry.model.snapshot import Snapshot
+from tenantry.model.snapshot import Snapshot, calendar_of
 from tenantry.plan import lifecycle, migrations, relocations
+from tenantry.plan.calendar import calendar_changes, only_catches_up
 from tenantry.plan.checks import health_checks
 from tenantry.plan.commits import new_commits
 from tenantry.plan.diagnostics import Diagnostics
 from tenantry.plan.forecast import ASSUMED_TENANT_SECONDS, Overlap, Pace
 from tenantry.plan.route import why_targeted
-from tenantry.plan.schedule import Schedule
+from tenantry.plan.schedule import Schedule, scheduling_step
+from tenantry.plan.scheduled import Scheduler
 from tenantry.plan.targets import Targets
 from tenantry.plan.transitions import find_paths
 from tenantry.plan.waves import WavePlanner
@@ -29,7 +42,7 @@ from tenantry.words import abbreviate, count
 
 HOW_TO_EXPEDITE = (
     "To ship it now, run `tenantry approve --expedite REASON` for a push, "
-    "or `tenantry apply --expedite REASON`."
+    "or add `--expedite REASON` to your `tenantry apply`, `retry` or `adopt`."
 )
 
 
@@ -143,6 +156,19 @@ class DraftPlan:
         blocker = Notice(message, f"{fix} {HOW_TO_EXPEDITE}", expeditable=True, until=until)
         return self.with_notices(blockers=[blocker]) if self.plan.steps else self
 
+    def checked_for_freeze(self) -> "DraftPlan":
+        """Blocks a plan that would change tenants and is made during a freeze."""
+        plan, snapshot = self.plan, self.snapshot
+        calendar = plan.calendar if plan.calendar_changes else snapshot.calendar
+        in_files = Calendar(freezes=self.roster.fleet.rollout.freezes)
+        freeze = calendar.freeze_at(snapshot.at) or in_files.freeze_at(snapshot.at)
+        # A tenant that is behind must not keep a new freeze from being approved. It waits.
+        brings_freeze = plan.calendar_changes and only_catches_up(plan.moves, snapshot)
+        if freeze is None or brings_freeze or not (plan.moves and plan.follows_calendar):
+            return self
+        message = f"There is a freeze {freeze}."
+        return self.blocked_unless_expedited(message, "Wait until it has ended.", freeze.end)
+
 
 def deployments(
     states: Sequence[State | None], releases: Mapping[str, Release]
@@ -183,11 +209,23 @@ def draft(request: PlanRequest, snapshot: Snapshot) -> DraftPlan:
         # Any step would be a guess: a tenant that the ledger lacks would look like a new one.
         return assemble(request, snapshot, (), (), {release.digest: release}, diagnostics)
 
+    if head.rollout and head.rollout.parked:
+        diagnostics.warn(
+            f"The rollout of release {head.rollout.release[:8]} is parked. This plan ends it, "
+            "and goes on from wherever its tenants are, with no rollback.",
+            "To let it finish first, leave this plan unapproved. It is then made anew.",
+        )
     targets = Targets(release, snapshot, diagnostics)
     moves = lifecycle.removals(roster, snapshot, diagnostics) if request.only is None else []
     for tenant in roster.tenants:
         if request.only is None or tenant.name in request.only:
             moves += targets.moves(tenant)
+    # Only a plan of all the files can change the calendar.
+    calendar = calendar_of(roster, snapshot.accounts) if request.only is None else snapshot.calendar
+    changes = calendar_changes(calendar, roster, snapshot) if request.only is None else []
+    is_rollback = ROLLBACK_LABEL in request.labels
+    scheduler = Scheduler(calendar, snapshot, diagnostics, release, request.only, is_rollback)
+    moves, cancels = scheduler.assign(moves)
     releases = {release.digest: release}
     for digest in {head.proven, *(s.release for m in moves for s in (m.before, m.after) if s)}:
         if digest and digest not in releases:
@@ -204,7 +242,7 @@ def draft(request: PlanRequest, snapshot: Snapshot) -> DraftPlan:
     relocations.check(moves, releases, snapshot, diagnostics)
     migrations.check_unknown(moves, releases, snapshot, diagnostics)
     settings = roster.fleet.rollout
-    reason = why_targeted(release, moves, settings, snapshot)
+    reason = why_targeted(release, moves, settings, calendar, snapshot)
     seconds, overlap = head.tenant_seconds, Overlap.measured(snapshot.probes)
     pace = Pace(settings, fleet_size(roster), seconds or ASSUMED_TENANT_SECONDS, overlap)
     out_of_sync = frozenset(key for key, i in snapshot.instances.items() if not i.is_settled)
@@ -212,6 +250,8 @@ def draft(request: PlanRequest, snapshot: Snapshot) -> DraftPlan:
     steps = schedule.steps(
         _why_prove(release, moves, roster, snapshot), _migrating(moves, releases, snapshot)
     )
+    cancelled = {key.account for key in cancels if snapshot.instances[key].awaited(head.proven)}
+    steps += tuple(scheduling_step(moves, len(cancelled), bool(changes)))
     _check_bakes(release, steps, roster, diagnostics)
     _check_probes(steps, snapshot, diagnostics)
 
@@ -227,6 +267,10 @@ def draft(request: PlanRequest, snapshot: Snapshot) -> DraftPlan:
         migrations=migrations.pending_counts(moves, releases, snapshot),
         forecast_basis=f"{pace.tenant_seconds:.0f} s a tenant, {basis}",
         checks=health_checks(release, settings),
+        calendar=calendar,
+        calendar_changes=tuple(changes),
+        cancels=cancels,
+        forecast=Forecast(snapshot.at, pace.tenant_seconds) if calendar else None,
     )
     irreversible = [
         Notice(
@@ -236,7 +280,7 @@ def draft(request: PlanRequest, snapshot: Snapshot) -> DraftPlan:
         for migration in plan.migrations
         if migration.irreversible and head.proven not in (None, release.digest)
     ]
-    return replace(drafted, plan=plan).with_notices(warnings=irreversible)
+    return replace(drafted, plan=plan).with_notices(warnings=irreversible).checked_for_freeze()
 
 
 def assemble(
@@ -339,7 +383,8 @@ def _migrating(moves: Sequence[Move], releases: Mapping[str, Release], snapshot:
         {
             move.tenant
             for move in moves
-            if move.after and not (move.wave and move.stops[Stage.CONFIGURED] == move.after)
+            if move.after and not move.scheduled
+            if not (move.wave and move.stops[Stage.CONFIGURED] == move.after)
             for _ in migrations.pending(
                 releases[move.after.release], move.after, move.key, snapshot.finished
             )

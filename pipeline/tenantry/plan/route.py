@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 
+from tenantry.model.calendar import Calendar
 from tenantry.model.plan import Move
 from tenantry.model.release import Release, relocations_between, template_bytes
 from tenantry.model.settings import LAST_WAVE, RolloutSettings
 from tenantry.model.snapshot import Snapshot
+from tenantry.plan.calendar import may_close
 from tenantry.words import abbreviate
 
 LARGEST_ACTION_TEMPLATE = 460_800
 
 
 def why_targeted(
-    release: Release, moves: Sequence[Move], settings: RolloutSettings, snapshot: Snapshot
+    release: Release,
+    moves: Sequence[Move],
+    settings: RolloutSettings,
+    calendar: Calendar,
+    snapshot: Snapshot,
 ) -> str | None:
     """Returns why the action will not do. It takes no targets, so it must suit every instance."""
     head = snapshot.head
@@ -24,6 +30,8 @@ def why_targeted(
         return "this is the first release"
     if release.digest == head.proven:
         return "the release is unchanged"
+    if may_close(calendar, snapshot.at):
+        return "a window or a freeze may interrupt the last wave"
     covered = {move.key for move in moves if move.wave or move.after is None}
     if others := [i.tenant for key, i in snapshot.instances.items() if key not in covered]:
         return f"the waves leave out {abbreviate(others, 3)}"

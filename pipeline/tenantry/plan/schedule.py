@@ -17,6 +17,7 @@ NOTICEABLE_SECONDS = 3600
 
 def moves_of(kind: StepKind, name: str, moves: Sequence[Move]) -> list[Move]:
     """Returns who takes part in a step. Planning and rollout both ask here."""
+    moves = [m for m in moves if m.scheduled == (kind is StepKind.SCHEDULE)]
     match kind:
         case StepKind.REMOVE:
             return [m for m in moves if m.after is None]
@@ -197,6 +198,18 @@ class Schedule:
 
     def _moves(self, kind: StepKind) -> list[Move]:
         return moves_of(kind, kind, self.moves)
+
+
+def scheduling_step(moves: Sequence[Move], cancelled: int, changes_calendar: bool) -> list[Step]:
+    """Returns the last step, if the plan changes what will happen after it, or when."""
+    tenants = _tenants(moves_of(StepKind.SCHEDULE, "", moves))
+    parts = [
+        tenants and f"schedule {count(tenants, 'tenant')} for their own windows",
+        cancelled and f"cancel the scheduled updates of {count(cancelled, 'tenant')}",
+        changes_calendar and "record the windows and freezes",
+    ]
+    summary = ", and ".join(map(str, filter(None, parts))).capitalize()
+    return [Step(StepKind.SCHEDULE, StepKind.SCHEDULE, summary, tenants)] if summary else []
 
 
 def _step(kind: StepKind, text: str, moves: Sequence[Move], seconds: float) -> Step:

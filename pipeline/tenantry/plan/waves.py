@@ -43,7 +43,7 @@ class WavePlanner:
         if unproven:
             members = self._provers(moves)
         else:
-            members = [move for move in moves if edits.get(move.key) is Edit.SHARED]
+            members = [m for m in moves if edits.get(m.key) is Edit.SHARED and not m.scheduled]
         waves = self._choose(members, unproven) if members else {}
         waves |= dict.fromkeys(_pilots(shared, waves), pilot_wave(self._settings).name)
 
@@ -90,8 +90,13 @@ class WavePlanner:
         running = {i.runs.release for p, i in instances.items() if i.runs and p not in leaving}
         # A half-adopted instance can prove nothing, and waits for a release that is proven.
         staying = any(not (r and is_shell(r)) for r in map(self.snapshot.find_release, running))
-        provers = [move for move in upgrades if move.before or not staying]
-        if upgrades and not provers:
+        provers = [m for m in upgrades if (m.before or not staying) and not m.scheduled]
+        if not provers and any(move.scheduled for move in upgrades):
+            self.diagnostics.block(
+                "No tenant can prove this release, because each active one has its own window.",
+                "Take `window` out of the file of a tenant that may go first, such as staging.",
+            )
+        elif upgrades and not provers:
             self.diagnostics.block(
                 "No active tenant can prove this release, so no new tenant may get it.",
                 "Set `state: active` on a held tenant, or onboard without changing the release.",
@@ -161,8 +166,10 @@ class WavePlanner:
                 f"Put `wave: {wave}` in the file of an active tenant.",
             )
         else:
+            has_own = any(tenant.window and tenant.wave == wave for tenant in self.roster.tenants)
+            but = " without a window of its own" if has_own else ""
             self.diagnostics.warn(
-                f"Wave {wave} has no running tenant, so it is skipped and protects nobody.",
+                f"Wave {wave} has no running tenant{but}, so it is skipped and protects nobody.",
                 f"Put `wave: {wave}` in a tenant's file.",
             )
 
@@ -201,7 +208,7 @@ def assign_waves(tenants: Iterable[Tenant], settings: RolloutSettings) -> dict[s
     """
     present = [tenant for tenant in tenants if tenant.state is not TenantState.RETIRED]
     waves = {tenant.name: tenant.wave or LAST_WAVE for tenant in present}
-    free = [t for t in present if not t.wave and t.state is TenantState.ACTIVE]
+    free = [t for t in present if not (t.wave or t.window) and t.state is TenantState.ACTIVE]
     free.sort(key=lambda tenant: rank(tenant.account or tenant.email or ""))
     taken = 0
     for wave in settings.waves:

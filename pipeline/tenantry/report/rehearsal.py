@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from tenantry.model.outcome import RolloutResult
 from tenantry.model.plan import Plan, StepKind
 from tenantry.model.records import Outcome
+from tenantry.plan.finish import forecast_seconds
 from tenantry.words import count, duration
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def document(result: RehearsalResult) -> dict[str, object]:
         "on_new_release": result.on_new_release,
         "ever_touched": result.ever_touched,
         "simulated_seconds": round(result.simulated_seconds, 1),
-        "forecast_seconds": round(result.plan.seconds, 1),
+        "forecast_seconds": round(forecast_seconds(result.plan), 1),
         "stackset_calls": result.stackset_calls,
         "api_calls": result.all_calls,
         "bad_release_reaches": exposure(result.plan),
@@ -55,7 +56,7 @@ def terminal(result: RehearsalResult) -> "RenderableType":
     lines = [
         *result.rollout_result.lines(),
         f"It took {duration(result.simulated_seconds)}; the plan forecast "
-        f"{duration(result.plan.seconds)}.",
+        f"{duration(forecast_seconds(result.plan))}.",
         f"It touched {count(result.ever_touched, 'tenant')}, and {result.on_new_release:,} "
         "ended on the new release.",
         f"It made {result.all_calls:,} API calls, {result.stackset_calls:,} of them to StackSets.",

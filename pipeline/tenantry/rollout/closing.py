@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from tenantry.aws.wake import cancel_wake, wake_at
 from tenantry.model.outcome import RolloutResult
 from tenantry.model.plan import Move, Stage, StepKind
 from tenantry.model.records import Cause, Event, FailureGroup, Outcome, Phase, Result
 from tenantry.rollout.context import RolloutContext
 from tenantry.rollout.outcomes import remember
+from tenantry.rollout.scheduling import is_scheduled, next_due, settle_scheduled
 from tenantry.rollout.set_template import ensure_set_template, remove_carrier
 from tenantry.rollout.state import Stopped
 from tenantry.state.history import used_by, with_health_marks
@@ -17,6 +19,7 @@ from tenantry.state.history import used_by, with_health_marks
 # What the ledger keeps, since the open rollout is one item.
 STORED_GROUPS, STORED_NAMES = 20, 50
 NOT_REACHED = Result.CANCELLED, Cause("not reached")
+MOVED_ON = Cause("not scheduled: it has changed since the plan; push again or run `tenantry retry`")
 
 
 def decide(
@@ -52,13 +55,23 @@ def close(context: RolloutContext) -> RolloutResult:
     rollout, moves = state.rollout, state.moves.values()
     assert rollout.outcome is not None and rollout.ended is not None
     short = {name for group in found for name in group.tenants}
-    done = tuple(sorted({move.tenant for move in moves} - short))
+    scheduled = {move.tenant for move in plan.moves if is_scheduled(state, move)} - short
+    done = tuple(sorted({move.tenant for move in moves} - short - scheduled))
     failures = rollout.setbacks if rollout.going_back else found
     result = RolloutResult(
-        rollout, rollout.outcome, done, failures, plan.left_out, plan.release != plan.live_release
+        rollout,
+        rollout.outcome,
+        done,
+        failures,
+        plan.left_out,
+        plan.release != plan.live_release,
+        tuple(sorted(scheduled)),
     )
     failed = tuple(name for g in rollout.setbacks if g.result.is_failure for name in g.tenants)
     state.record(with_health_marks(plan, rollout, state.instances).values())
+    settle_scheduled(state)
+    if (due := next_due(state)) is not None:  # while a later run would still do it for a dead one
+        wake_at(state.aws, due)
     state.ledger.acknowledgements.put(used_by(plan, rollout, state.instances))
     state.ledger.rollouts.put([rollout])
     state.ledger.record(
@@ -72,13 +85,16 @@ def close(context: RolloutContext) -> RolloutResult:
             failed,
         )
     )
-    context.controls.notify(result.headline, "\n".join(result.lines()))
+    if not (plan.scheduled_by and rollout.outcome is Outcome.COMPLETE):  # there may be hundreds
+        context.controls.notify(result.headline, "\n".join(result.lines()))
     changed = (move for move in moves if (move.released or move.edit) and move.tenant not in short)
     passed = {move.account for move in changed} if rollout.failure is None else set()
     head = remember(state.head, rollout, plan)
     strikes = {account: each for account, each in head.strikes.items() if account not in passed}
     state.save(replace(head, rollout=None, strikes=strikes))
     state.store.put_checkpoint(state.head, rollout)
+    if due is None and (rollout.unattended or plan.cancels):
+        cancel_wake(state.aws)
     return result
 
 
@@ -102,7 +118,8 @@ def keep_failures(context: RolloutContext) -> None:
 def find_failures(context: RolloutContext) -> tuple[FailureGroup, ...]:
     """Groups the tenants that fell short by cause. Those merely not reached come last."""
     groups: dict[tuple[Result, str], dict[str, str]] = defaultdict(dict)
-    for move in context.state.moves.values():
+    scheduled = (move for move in context.state.plan.moves if move.scheduled)
+    for move in (*context.state.moves.values(), *scheduled):
         if found := _failure(context, move):
             result, cause = found
             groups[result, cause.summary][move.tenant] = cause.detail
@@ -116,6 +133,11 @@ def find_failures(context: RolloutContext) -> tuple[FailureGroup, ...]:
 def _failure(context: RolloutContext, move: Move) -> tuple[Result, Cause] | None:
     state, migrator = context.state, context.migrator
     instance = state.instances.get(move.key)
+    if is_scheduled(state, move):
+        return None
+    if move.scheduled:
+        is_through = state.rollout.step == len(state.plan.steps)
+        return (Result.CANCELLED, MOVED_ON) if is_through else NOT_REACHED
     if refusal := state.refused_accounts.get(move.account):
         return Result.FAILED, Cause(refusal)
     if instance is None:

@@ -8,14 +8,17 @@ from tenantry.aws.polling import DEFAULT, Backoff, poll
 from tenantry.aws.session import AwsError
 from tenantry.aws.sns import notify
 from tenantry.aws.stacksets import PAGE, Operation
+from tenantry.aws.wake import cancel_wake, wake_at
 from tenantry.model.plan import Route
 from tenantry.model.records import Control, Phase
 from tenantry.rollout.health import Health
-from tenantry.rollout.state import RolloutState
+from tenantry.rollout.state import NOT_WAITING, Parked, RolloutState
 from tenantry.state.history import History
+from tenantry.words import moment
 
 PAUSED = "It is paused. Run `tenantry resume` to go on."
 REREAD_SECONDS = 0.2
+SHORT_WAIT_SECONDS = 120  # a new build would take as long to start
 FAN_OUT_SECONDS = 15  # between looks at the action, which can time out before its operation ends
 
 
@@ -90,8 +93,26 @@ class Controls:
                 f"Wave {wave} has passed. "
                 "Run `tenantry resume` to go on, or `tenantry abort` to roll back."
             )
-            self.notify(f"wave {wave} waits for you", text)
+            self._announce(f"wave {wave} waits for you", text)
             self._wait_for_person(text, lambda: self._control.confirmed >= step)
+
+    def await_window(self) -> bool:
+        """Returns once tenants may start, unless it parks. False: none may in this rollout."""
+        state, clock = self._state, self._state.aws.clock
+        period = state.next_period()
+        if period and period.start > clock.now():
+            opens, freeze = period.start, state.calendar.freeze_at(clock.now())
+            cause = f"There is a freeze {freeze}" if freeze else "The window is closed"
+            text = f"{cause}, so it goes on at {moment(opens)}."
+
+            def is_over() -> bool:
+                return clock.now() >= opens or state.rollout.expedited is not None
+
+            self._announce("the rollout waits for its window", text)
+            # An adoption has more to do in its terminal, once the rollout has ended.
+            parks = opens - clock.now() > SHORT_WAIT_SECONDS and not state.plan.adoption
+            self._wait_or_park(text, is_over, parks, opens)
+        return period is not None
 
     def withdraw_fan_out(self) -> bool:
         """Deletes the input of the pipeline's action once that has ended. Tells if it is gone."""
@@ -147,7 +168,33 @@ class Controls:
             self._state.progress.note(f"The notice was not sent. {error.message}")
 
     def _wait_for_person(self, why: str, until: Callable[[], bool]) -> None:
-        self._state.update(waiting=why)
-        self._state.progress.note(why)
-        self.wait(until)
-        self._state.update(waiting=None)
+        self._wait_or_park(why, until, self._state.parks_for_people)
+
+    def _wait_or_park(
+        self, why: str, until: Callable[[], bool], parks: bool, opens: float | None = None
+    ) -> None:
+        state = self._state
+        state.progress.note(why)
+        if parks:
+            was_woken = state.rollout.unattended
+            self.wait(self.withdraw_fan_out)
+            if opens:  # first, so that no rollout is ever parked without its schedule
+                wake_at(state.aws, opens)
+            state.update(waiting=why, waits_until=opens, parked=True, unattended=True)
+            # Whoever has answered before seeing it parked has sent no wake-up.
+            self._read_at = float("-inf")
+            self.poll()
+            if not until():
+                if not opens and (state.head.calendar or was_woken):
+                    cancel_wake(state.aws)
+                raise Parked
+        else:
+            state.update(waiting=why, waits_until=opens)
+            self.wait(until)
+        state.update(**NOT_WAITING)
+
+    def _announce(self, subject: str, text: str) -> None:
+        """Sends a notice of a wait, unless an earlier run has."""
+        if self._state.rollout.announced != text:
+            self.notify(subject, text)
+            self._state.update(announced=text)

@@ -7,16 +7,18 @@ place that settles overrides in doubt: such an instance gets its overrides with 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import inf
 
 from tenantry.model.plan import Move, Stage
 from tenantry.model.records import Instance, InstanceKey, Result, State
+from tenantry.plan.forecast import Overlap
 from tenantry.rollout.authorization import holds, required_relocations
 from tenantry.rollout.controls import Controls
 from tenantry.rollout.operations import Operations
 from tenantry.rollout.relocator import Relocator
 from tenantry.rollout.requests import Request, Task, Verb, batches
 from tenantry.rollout.set_template import ensure_set_template, has_carrier
-from tenantry.rollout.state import RolloutState
+from tenantry.rollout.state import RolloutState, WindowClosed
 from tenantry.state.delivery import trusts_delivery
 from tenantry.state.results import goal_of
 
@@ -53,13 +55,23 @@ class Deployer:
         tolerance: Tolerance | None = None,
         start: Stage = Stage.BEFORE,
     ) -> None:
-        """Takes the instances that are between `start` and `goal` to the goal, stage by stage."""
+        """Takes the instances that are between `start` and `goal` to the goal, stage by stage.
+
+        It raises WindowClosed if there is more to do, and no further tenant may start.
+        """
         moves = [move for move in moves if not self._state.is_rejected(move.key)]
-        self._walk({m.key: m.stops[start : goal + 1] for m in moves}, tolerance, clear=False)
+        paths = {move.key: move.stops[start : goal + 1] for move in moves}
+        try:
+            self._walk(paths, tolerance, backwards=False)
+        except WindowClosed:
+            self._relocator.take_back(paths)
+            raise
 
     def roll_back(self, moves: Sequence[Move]) -> None:
         """Takes instances back through the same states, or their fallbacks, to where they began."""
-        self._walk({m.key: m.way_back(self._state.runs(m.key)) for m in moves}, None, clear=True)
+        self._walk(
+            {m.key: m.way_back(self._state.runs(m.key)) for m in moves}, None, backwards=True
+        )
 
     def remove(self, moves: Sequence[Move]) -> None:
         verbs = {move.key: Verb.DELETE if move.delete_stack else Verb.DETACH for move in moves}
@@ -70,9 +82,9 @@ class Deployer:
         self,
         paths: Mapping[InstanceKey, Sequence[State | None]],
         tolerance: Tolerance | None,
-        clear: bool,
+        backwards: bool,
     ) -> None:
-        """With `clear`, an instance that failed to leave a stop is visited too, to clear that."""
+        """Backwards, an instance that failed to leave a stop is visited too, to clear that."""
         for index in range(1, max(map(len, paths.values()), default=0)):
             hops = {
                 key: (path[index - 1], target)
@@ -80,9 +92,9 @@ class Deployer:
                 if (target := path[index]) and target != path[index - 1]
             }
             self._relabel(hops)
-            self._converge(hops, partial(self._task, hops, clear), tolerance)
+            self._converge(hops, partial(self._task, hops, backwards), tolerance, backwards)
         ends = {key: (end, end) for key, path in paths.items() if (end := path[-1])}
-        self._converge(ends, partial(self._task, ends, False), tolerance)
+        self._converge(ends, partial(self._task, ends, False), tolerance, backwards)
         self._relocator.take_back(paths)  # where the update that a move was for has failed
 
     def _task(
@@ -127,6 +139,7 @@ class Deployer:
         keys: Collection[InstanceKey],
         task_of: Callable[[InstanceKey], Task | None],
         tolerance: Tolerance | None,
+        backwards: bool = False,
     ) -> None:
         """Sends tasks until none is left that is worth trying, or too many tenants have failed."""
         state, passes, stalls = self._state, 0, 0
@@ -139,8 +152,13 @@ class Deployer:
                 self._controls.sleep(min(2**passes, LONGEST_RETRY_PAUSE_SECONDS))
             before = self._progress_mark(todo)
             cut_short, done = False, 0
-            for batch in self._batches(todo, first=passes == 0 and len(todo) == len(tasks)):
-                cut_short = self._send(batch, tolerance.left if tolerance else None)
+            # A way back needs no window, and an adoption must not stop with its resources moved.
+            ends = inf if backwards or state.plan.adoption else state.require_window()
+            first = passes == 0 and len(todo) == len(tasks)
+            for whole in self._batches(todo, first and ends == inf):
+                batch = self._fitted(whole, ends, tolerance)
+                cut_short = self._send(batch, tolerance.left if tolerance else None, ends)
+                cut_short = cut_short or batch != whole
                 sent = {key: each.task for each in batch for key in each.keys if key in todo}
                 done += len(sent)
                 state.progress.update(self._operations.task, done, len(todo))
@@ -166,6 +184,22 @@ class Deployer:
                 return [[Request(task, tuple(state.instances), everyone=True)]]
         return list(batches(todo, state.pace, most))
 
+    def _fitted(
+        self, batch: list[Request], ends: float, tolerance: Tolerance | None
+    ) -> list[Request]:
+        """Cuts a batch down to what takes half of the time that is left, or to a single round.
+
+        AWS goes on with an operation whose run has died, and may refuse to stop a queued one.
+        """
+        if ends == inf:
+            return batch
+        state, overlap = self._state, Overlap.measured(self._state.probes)
+        rounds = max(int((ends - state.aws.clock.now()) / state.pace.tenant_seconds / 2), 1)
+        requests = batch[: rounds * (overlap.at_once if overlap else 1)]
+        at_once = state.pace.window(tolerance.left if tolerance else None)
+        most = at_once * max(rounds // len(requests), 1)
+        return [replace(request, keys=request.keys[:most]) for request in requests]
+
     def _relocates(self, key: InstanceKey, task: Task) -> bool:
         instance = self._state.instances.get(key)
         return bool(
@@ -173,9 +207,11 @@ class Deployer:
             or required_relocations(self._state, key, task.release)
         )
 
-    def _send(self, batch: list[Request], tolerance: int | None) -> bool:
+    def _send(self, batch: list[Request], tolerance: int | None, ends: float) -> bool:
         state, operations, task = self._state, self._operations, batch[0].task
         self._controls.checkpoint()
+        if state.aws.clock.now() >= ends:
+            return True
         sends_template = False
         if task.release and task.verb is Verb.UPDATE:
             sends_template = self._needs_template(batch, task.release)
@@ -187,9 +223,11 @@ class Deployer:
         if tolerance is not None:
             tolerance -= sum(len(r.keys) for r in batch) - sum(len(r.keys) for r in ready)
             tolerance = max(tolerance, 0)
-        return bool(ready) and operations.send(
-            [replace(each, tolerance=tolerance, sends_template=sends_template) for each in ready]
-        )
+        ready = [
+            replace(each, tolerance=tolerance, sends_template=sends_template) for each in ready
+        ]
+        stop_at = None if ends == inf else ends
+        return bool(ready) and operations.send([replace(each, stop_at=stop_at) for each in ready])
 
     def _needs_template(self, batch: Sequence[Request], digest: str) -> bool:
         """Tells whether an update must be an UpdateStackSet, which marks all others OUTDATED."""

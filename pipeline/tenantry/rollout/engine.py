@@ -15,12 +15,13 @@ from tenantry.rollout.fan_out import Handover, adopt, hand_over
 from tenantry.rollout.outcomes import releases_to_remember
 from tenantry.rollout.repair import repair
 from tenantry.rollout.rollback import ROLLBACK, roll_back
-from tenantry.rollout.state import RolloutState, Stopped
+from tenantry.rollout.scheduling import schedule
+from tenantry.rollout.state import NOT_WAITING, Parked, RolloutState, Stopped, WindowClosed
 from tenantry.rollout.wave import begin_step, recheck, run_individually, run_wave
 
 
 def drive(state: RolloutState, supervising: bool = False) -> RolloutResult:
-    """Drives a rollout to its end through the API. A supervisor first waits for the action."""
+    """Drives a rollout through the API until it ends or parks. A supervisor awaits the action."""
     adopt(state, supervising)
     result = _drive(RolloutContext.of(state), until_fan_out=False)
     assert isinstance(result, RolloutResult)
@@ -33,6 +34,17 @@ def drive_to_fan_out(state: RolloutState) -> Handover | RolloutResult:
 
 
 def _drive(context: RolloutContext, until_fan_out: bool) -> Handover | RolloutResult:
+    state = context.state
+    state.update(**NOT_WAITING)
+    try:
+        return _run_phases(context, until_fan_out)
+    except Parked:
+        done = {move.tenant for move in state.moves.values()}
+        done -= {m.tenant for m in state.moves.values() if state.runs(m.key) != m.after}
+        return RolloutResult(state.rollout, Outcome.PARKED, tuple(sorted(done)), (), ())
+
+
+def _run_phases(context: RolloutContext, until_fan_out: bool) -> Handover | RolloutResult:
     """Does the work of each phase in turn, starting at whichever the rollout is in."""
     state = context.state
     if state.is_advancing:
@@ -51,24 +63,45 @@ def _advance(context: RolloutContext, until_fan_out: bool) -> Handover | None:
     state, steps = context.state, context.state.plan.steps
     context.operations.finish()
     for index, step in list(enumerate(steps))[state.rollout.step :]:
-        state.update(step=index, waiting=None)
+        state.update(step=index)
         context.controls.checkpoint()
-        is_wave, context.operations.task = step.kind is StepKind.WAVE, step.name
-        state.progress.note(f"Wave {step.name}: {step.summary}" if is_wave else step.summary)
-        is_last_wave = is_wave and step.name == LAST_WAVE
-        hands_over = until_fan_out and is_last_wave and state.plan.route is Route.FLEET
-        if hands_over and (handover := hand_over(context, step)):
-            return handover
-        if step.kind is StepKind.PROVE:
-            _prove(state)
-        else:
-            begin_step(context, step)
-            STEPS[step.kind](context, step)
-            state.end(step.name)
+        while True:
+            try:
+                if handover := _run_step(context, step, until_fan_out):
+                    return handover
+                break
+            except WindowClosed:
+                if not context.controls.await_window():
+                    break  # the rest of these scheduled updates waits for the next window
     state.update(step=len(steps))
     tidy_set(context)
     context.controls.wait_for_idle_set()  # an edit by hand meanwhile must not end in "complete"
     return None
+
+
+def _run_step(context: RolloutContext, step: Step, until_fan_out: bool) -> Handover | None:
+    state = context.state
+    if state.span(step.name) is None and _needs_window(state, step):
+        state.require_window()  # before the tenants' health is noted, so that it is fresh
+    is_wave, context.operations.task = step.kind is StepKind.WAVE, step.name
+    state.progress.note(f"Wave {step.name}: {step.summary}" if is_wave else step.summary)
+    is_last_wave = is_wave and step.name == LAST_WAVE
+    hands_over = until_fan_out and is_last_wave and state.plan.route is Route.FLEET
+    if hands_over and (handover := hand_over(context, step)):
+        return handover
+    if step.kind is StepKind.PROVE:
+        _prove(state)
+    else:
+        begin_step(context, step)
+        STEPS[step.kind](context, step)
+        state.end(step.name)
+    return None
+
+
+def _needs_window(state: RolloutState, step: Step) -> bool:
+    if step.kind is StepKind.MIGRATE:  # a tenant that has just been updated needs its migrations
+        return state.rollout.operations == 0
+    return step.kind not in (StepKind.PROVE, StepKind.ACCOUNTS, StepKind.CHECK, StepKind.SCHEDULE)
 
 
 def _recover(context: RolloutContext) -> str | None:
@@ -161,4 +194,5 @@ STEPS: dict[StepKind, Callable[[RolloutContext, Step], None]] = {
     StepKind.ONBOARD: _onboard,
     StepKind.MIGRATE: _migrate,
     StepKind.CHECK: recheck,
+    StepKind.SCHEDULE: schedule,
 }

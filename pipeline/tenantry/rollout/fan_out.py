@@ -11,6 +11,7 @@ from tenantry.aws.stacksets import Operation, parameter_list
 from tenantry.model.plan import Stage, Step
 from tenantry.model.records import Intent, Result
 from tenantry.model.release import template_bytes
+from tenantry.plan.calendar import LOOKAHEAD_SECONDS
 from tenantry.rollout import relocator
 from tenantry.rollout.authorization import objections
 from tenantry.rollout.context import RolloutContext
@@ -73,6 +74,9 @@ def _obstacle(state: RolloutState) -> str | None:
     held, release = state.stack_set.template(), state.store.release(state.plan.release)
     if held is None or held.tags != release.tags:
         return "the action cannot change tags"
+    period, now = state.next_period(), state.aws.clock.now()
+    if not period or period.start > now or period.end < now + LOOKAHEAD_SECONDS / 2:
+        return "a freeze may interrupt the last wave"
     if has_carrier(state):
         return "AWS has not let the carrier be removed"
     importing = (move for move in state.moves.values() if move.reattaches)

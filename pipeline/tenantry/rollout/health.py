@@ -48,7 +48,8 @@ class Health:
         """
         state, moves = self._state, self._state.moves_of(step)
         if step.kind is not StepKind.WAVE:
-            return [move for move in moves if move.edit and move.step_name == step.name]
+            judged = (move for move in moves if move.edit or state.plan.scheduled_by)
+            return [move for move in judged if move.step_name == step.name]
         own = [move for move in moves if move.edit is Edit.OWN]
         first_wave = next(each for each in state.plan.steps if each.kind is StepKind.WAVE)
         return own if len(own) < len(moves) or step.name != first_wave.name else []

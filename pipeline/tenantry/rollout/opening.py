@@ -16,7 +16,7 @@ from tenantry.progress import Progress
 from tenantry.rollout.fan_out import await_action
 from tenantry.rollout.outcomes import remember
 from tenantry.rollout.promotion import rechecked
-from tenantry.rollout.state import RolloutState
+from tenantry.rollout.state import NOT_WAITING, RolloutState
 from tenantry.state.history import History, all_permitted
 from tenantry.state.ledger import Ledger
 from tenantry.state.lock import Lock, LockLost
@@ -43,7 +43,9 @@ def open_rollout(
     store.require_buckets([aws.names.home_region, *(m.region for m in plan.moves if m.after)])
     ledger = Ledger(aws)
     stored = ledger.heads.get()
-    if stored and stored.rollout and stored.rollout.plan == plan.digest:
+    if stored and stored.rollout and stored.rollout.plan in (plan.digest, plan.amends):
+        stored = _amended(aws, store, stored, plan)
+        assert stored.rollout is not None
         state = resume_rollout(aws, store, lock, stored, progress)
         if approval.execution is None or approval.execution != stored.rollout.execution:
             ledger.record(_event("continued", plan, approval))
@@ -57,9 +59,27 @@ def open_rollout(
     if why := _why_stale(plan, snapshot, store):
         raise Blocked(f"Plan {plan.digest} is stale: {why}.", PLAN_AGAIN)
     lock.renew()
-    now, why = aws.clock.now(), f"plan {plan.digest[:8]} took over"
-    snapshot = _without_displaced(_with_suspended(snapshot, plan), plan)
-    head = record_snapshot(aws, store, snapshot, why, plan.release)
+    snapshot = _without_cancelled(_without_displaced(_with_suspended(snapshot, plan), plan), plan)
+    head = record_snapshot(aws, store, snapshot, f"plan {plan.digest[:8]} took over", plan.release)
+    calendar = store.put_calendar(plan.calendar) if plan.calendar_changes else head.calendar
+    head = replace(head, calendar=calendar, equivalent_snapshots=())
+    ledger.record(_event("expedited" if approval.expedited else "approved", plan, approval))
+    return begin_rollout(aws, store, lock, plan, approval, stored, head, progress)
+
+
+def begin_rollout(
+    aws: Aws,
+    store: Store,
+    lock: Lock,
+    plan: Plan,
+    approval: Approval,
+    stored: FleetRecord | None,
+    head: FleetRecord,
+    progress: Progress,
+    window_ends: float | None = None,
+) -> RolloutState:
+    """Stores `head` with a new rollout, in place of `stored`. The caller has checked the plan."""
+    now = aws.clock.now()
     rollout = Rollout(
         id=formats.digest([plan.digest, now], 12),
         plan=plan.digest,
@@ -71,15 +91,31 @@ def open_rollout(
         expedited=approval.reason if approval.expedited else None,
         execution=approval.execution,
         phase=Phase.PROVING if any(move.wave for move in plan.moves) else Phase.FINISHING,
+        unattended=window_ends is not None,
+        window_ends=window_ends,
     )
     head = replace(head, rollout=rollout)
     if plan.promotion:
         head = replace(head, promotion=plan.promotion.setting)
-    ledger.record(_event("expedited" if approval.expedited else "approved", plan, approval))
-    if not ledger.heads.swap(stored, head):
+    if not Ledger(aws).heads.swap(stored, head):
         raise LockLost
     store.put_checkpoint(head, rollout)
     return RolloutState(aws, store, lock, plan, head, progress)
+
+
+def _amended(aws: Aws, store: Store, head: FleetRecord, plan: Plan) -> FleetRecord:
+    """Puts in force the calendar of a plan that changes nothing else about the open rollout."""
+    assert head.rollout is not None
+    if head.rollout.plan == plan.digest:
+        return head
+    amended = replace(head, calendar=store.put_calendar(plan.calendar))
+    if head.calendar not in (plan.approved_calendar, amended.calendar):
+        message = f"Plan {plan.digest} is stale: other windows or freezes have been approved since."
+        raise Blocked(message, PLAN_AGAIN)
+    if not Ledger(aws).heads.swap(head, amended):
+        raise LockLost
+    store.put_checkpoint(amended, head.rollout)
+    return amended
 
 
 def require_unblocked(plan: Plan, now: float, expedited: bool) -> None:
@@ -102,13 +138,34 @@ def resume_rollout(
 
 
 def _why_stale(plan: Plan, snapshot: Snapshot, store: Store) -> str | None:
-    if snapshot.digest != plan.fleet_digest or plan.release in snapshot.head.rolled_back:
+    if not _is_as_planned(plan, snapshot) or plan.release in snapshot.head.rolled_back:
         return "the fleet has changed since"
     relied_on = {each for each in all_permitted([plan]) if each.fingerprint != ANY_FINGERPRINT}
     if relied_on and not relied_on.isdisjoint(snapshot.used_acknowledgements()):
         return "an acknowledgement that it needs has been used since"
     needed = {digest for move in plan.moves for digest in move.releases}
     return None if all(map(store.find_release, needed)) else "a release that it needs was deleted"
+
+
+def _is_as_planned(plan: Plan, snapshot: Snapshot) -> bool:
+    """Tells whether nothing has changed since the plan, but for scheduled updates that it allows.
+
+    A tenant that the plan schedules is compared with it when its turn comes.
+    """
+    if snapshot.digest == plan.fleet_digest:
+        return True
+    equivalent, instances = snapshot.head.equivalent_snapshots, snapshot.instances
+    if plan.fleet_digest not in equivalent or snapshot.digest != equivalent[-1]:
+        return False
+    moves = (move for move in plan.moves if move.before and not move.scheduled)
+    return all(key in instances and instances[key].scheduled for key in plan.cancels) and all(
+        move.key in instances and instances[move.key].runs == move.before for move in moves
+    )
+
+
+def _without_cancelled(snapshot: Snapshot, plan: Plan) -> Snapshot:
+    cancelled = {key: replace(snapshot.instances[key], scheduled=None) for key in plan.cancels}
+    return replace(snapshot, instances={**snapshot.instances, **cancelled})
 
 
 def _event(action: str, plan: Plan, approval: Approval) -> Event:
@@ -195,13 +252,15 @@ def record_snapshot(
         if asked and asked.rollout == old.id and asked.supersede:
             is_ending = old.failure or old.outcome
             old = old if is_ending else replace(old, failure=asked.supersede, superseded=True)
+        ending = "It was parked" if old.parked else "Its run ended early"
         closed = replace(
             old,
             outcome=old.outcome or Outcome.HALTED,
             ended=old.ended or aws.clock.now(),
-            failure=old.failure or (None if old.outcome else f"Its run ended early, and {why}."),
+            failure=old.failure or (None if old.outcome else f"{ending}, and {why}."),
             going_back=old.going_back and old.release != next_release,
             intents=(),
+            **NOT_WAITING,
         )
         ledger.rollouts.put([closed])
         if not snapshot.stack_set.rollouts_lost and (plan := find_plan(store, old.plan)):

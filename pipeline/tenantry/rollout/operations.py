@@ -64,7 +64,7 @@ class Operations:
         stopped = self.finish()
         if any(request.sends_template for request in compress(requests, started)):
             state.update_head(set_in_doubt=False)
-        return stopped or self.most_accounts < limit
+        return stopped or self.most_accounts < limit or any(map(self._is_late, intents))
 
     def set_values(self, release: Release) -> dict[str, str]:
         state = self._state
@@ -89,7 +89,7 @@ class Operations:
                 if operation and operation.running:
                     if stopped:
                         self._stop_again(operation, intents)
-                    elif stop or (controls.paused and intents[0].changes_stacks):
+                    elif stop or self._must_stop(intents[0]):
                         stopped = self._stop(intents)
                     if alone:
                         self._show_progress(operation, intents[0])
@@ -111,6 +111,12 @@ class Operations:
             raise
         self._record_results(ended)
         return stopped
+
+    def _must_stop(self, intent: Intent) -> bool:
+        return self._is_late(intent) or (self._controls.paused and intent.changes_stacks)
+
+    def _is_late(self, intent: Intent) -> bool:
+        return intent.stop_at is not None and self._state.aws.clock.now() >= intent.stop_at
 
     def record_refusal(self, request: Request, reason: str) -> None:
         """Records a request that could not be sent as a failure of each of its targets."""
@@ -138,6 +144,7 @@ class Operations:
             rounds=request.rounds(self._state.pace),
             changes_stacks=request.recorded,
             from_set=request.from_set,
+            stop_at=request.stop_at,
         )
 
     def _start(self, request: Request, intent: Intent) -> bool:
@@ -149,6 +156,8 @@ class Operations:
             arguments |= state.stack_set.template_arguments(release, self.set_values(release))
         for attempt in count(1):
             state.lock.renew()
+            if self._is_late(intent):  # the set may have been busy, or the batch large
+                return False
             try:
                 state.stack_set.start(call, id, arguments)
                 break

@@ -50,6 +50,7 @@ class Request:
     tolerance: int | None = None  # None: no failure stops it
     recorded: bool = True  # False: it changes no stack, so its results stay out of the ledger
     stack_id: str | None = None  # to import
+    stop_at: float | None = None  # when the window ends
 
     def call(self, pace: Pace) -> tuple[str, dict[str, Any]]:
         """Returns the boto3 call and its arguments, all but the template's."""

@@ -7,6 +7,7 @@ from typing import Any
 from tenantry.aws.session import Aws
 from tenantry.aws.stacksets import StackSet
 from tenantry.aws.tenant_stacks import TenantStacks
+from tenantry.model.calendar import Calendar, Period
 from tenantry.model.plan import Move, Plan, Step, StepKind
 from tenantry.model.records import (
     NEXT_PHASES,
@@ -26,10 +27,19 @@ from tenantry.state.lock import Lock, LockLost
 from tenantry.state.store import Store
 
 RECORDS_PER_RENEWAL = 1000
+NOT_WAITING: dict[str, Any] = {"waiting": None, "waits_until": None, "parked": False}
 
 
 class Stopped(Exception):
     """The rollout cannot go on. Its record says why, and its phase says what follows."""
+
+
+class Parked(Exception):
+    """The rollout waits, and its run ends. A later run goes on from the ledger."""
+
+
+class WindowClosed(Exception):
+    """No further tenant may start. The step can be run again once the window is open."""
 
 
 class RolloutState:
@@ -51,13 +61,15 @@ class RolloutState:
         self.probes = {probe.name: probe for probe in self.ledger.probes.all()}
         self.refused_accounts: dict[str, str] = {}  # reasons, by e-mail address
         self.relocated: set[InstanceKey] = set()  # where this run has seen `relocating` finished
+        self.calendar = store.calendar(head.calendar) if plan.follows_calendar else Calendar()
+        self.parks_for_people = False  # in a terminal, the run waits for them instead
         self.read_accounts()
         if self.rollout.phase is None:
             self.update(phase=self._phase_of_older_record())
 
     def read_accounts(self) -> None:
         """Gives each move that names an e-mail address the account that was created for it."""
-        moves = self.plan.moves
+        moves = tuple(move for move in self.plan.moves if not move.scheduled)
         if any(move.awaits_account for move in moves):
             ids = {found.email.lower(): found.account for found in self.ledger.accounts.all()}
             moves = tuple(replace(m, account=ids.get(m.account, m.account)) for m in moves)
@@ -82,11 +94,25 @@ class RolloutState:
     def is_advancing(self) -> bool:
         return self.phase in (Phase.PROVING, Phase.FINISHING)
 
+    def next_period(self) -> Period | None:
+        """Returns when tenants may start to update, from now on. None: never in this rollout."""
+        now, rollout = self.aws.clock.now(), self.rollout
+        if rollout.window_ends is not None:
+            return Period(now, rollout.window_ends) if now < rollout.window_ends else None
+        return Period(now) if rollout.expedited else self.calendar.next_period(now)
+
+    def require_window(self) -> float:
+        """Returns until when tenants may start to update, or raises WindowClosed."""
+        period = self.next_period()
+        if period is None or period.start > self.aws.clock.now():
+            raise WindowClosed
+        return period.end
+
     def enter(self, phase: Phase, head: FleetRecord | None = None, **changes: Any) -> None:
         """Moves to the next phase, in one write with any other changes to the record."""
         if phase not in NEXT_PHASES[self.phase]:
             raise AssertionError(f"A rollout cannot go from {self.phase} to {phase}.")
-        rollout = replace(self.rollout, phase=phase, waiting=None, **changes)
+        rollout = replace(self.rollout, phase=phase, **(NOT_WAITING | changes))
         self.save(replace(head or self.head, rollout=rollout))
 
     def stop(self, reason: str, roll_back: bool, **changes: Any) -> Stopped:

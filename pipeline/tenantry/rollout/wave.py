@@ -12,6 +12,7 @@ from tenantry.rollout.context import RolloutContext
 from tenantry.rollout.deployer import Tolerance
 from tenantry.rollout.outcomes import with_strikes
 from tenantry.rollout.rollback import roll_back_tenants
+from tenantry.rollout.state import WindowClosed
 from tenantry.words import count, duration
 
 ALARM_POLL_SECONDS = 15
@@ -59,10 +60,11 @@ def run_wave(context: RolloutContext, step: Step) -> None:
     moves, tolerance = state.moves_of(step), wave_tolerance(context, step)
     if any(move.before is None for move in moves):
         wait_for_roles(context)
+    is_through = True
     if state.plan.adoption:
         adopt_wave(context, state.plan.adoption, moves, tolerance)
     else:
-        context.deployer.advance(moves, Stage.CONFIGURED, tolerance)
+        is_through = _advance(context, moves, tolerance)
 
     arrived, failed = _arrived(context, moves), set()
     for key in {move.key for move in moves}.difference(arrived):
@@ -72,6 +74,11 @@ def run_wave(context: RolloutContext, step: Step) -> None:
         failed |= context.migrator.migrate(arrived, tolerance.limit - len(failed))
     if len(failed) <= tolerance.limit:
         _judge_each(context, step)
+        if not is_through:
+            health.examine(
+                [k for k in health.sample(step) if k in arrived and k.account not in failed]
+            )
+            raise WindowClosed
     state.end(step.name, len(failed))
     sound = [key for key in _arrived(context, moves) if key.account not in failed]
     if len(failed) > tolerance.limit or (failed and not sound):
@@ -103,10 +110,24 @@ def run_wave(context: RolloutContext, step: Step) -> None:
 def run_individually(context: RolloutContext, step: Step) -> None:
     """Deploys tenants that are in no wave. One that fails holds up nobody else."""
     moves = context.state.moves_of(step)
-    context.deployer.advance(moves, Stage.CONFIGURED)
-    # A health function may rely on the migrations.
-    context.migrator.migrate(_arrived(context, context.health.individually_judged(step)))
+    is_through = _advance(context, moves)
+    # A health function may rely on the migrations, and nobody is left overnight without them.
+    migrating = context.health.individually_judged(step) if is_through else moves
+    context.migrator.migrate(_arrived(context, migrating))
     _judge_each(context, step)
+    if not is_through:
+        raise WindowClosed
+
+
+def _advance(
+    context: RolloutContext, moves: Sequence[Move], tolerance: Tolerance | None = None
+) -> bool:
+    """Returns False if the window closed first. Those that have arrived must still be judged."""
+    try:
+        context.deployer.advance(moves, Stage.CONFIGURED, tolerance)
+    except WindowClosed:
+        return False
+    return True
 
 
 def recheck(context: RolloutContext, step: Step) -> None:

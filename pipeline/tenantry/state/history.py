@@ -60,6 +60,7 @@ class Gap:
                 halted=kept if self.checkpoint.closed else (*kept, *unproven),
                 troubled_since=fleet.troubled_since,
                 old_stacks=fleet.old_stacks,
+                calendar=fleet.calendar,
             )
         return replace(head, set_in_doubt=True) if self.unrecorded else head
 
@@ -168,7 +169,7 @@ def with_health_marks(
         passed &= {StepKind.CONFIGURE}
     marked = {}
     for move in plan.moves:
-        instance = instances.get(move.key) if move.edit else None
+        instance = instances.get(move.key) if move.edit and not move.scheduled else None
         if instance and instance.runs and move.before:
             failed = instance.result is Result.FAILED and instance.at >= rollout.started
             since = None if move.step_name in passed and not failed else rollout.started

@@ -27,11 +27,16 @@ class Lease:
     expires: float
     host: str = ""
     process: int = 0  # 0: no process holds it now
+    brief: bool = False  # it is held for scheduled updates, which others wait for and outlast
 
 
 class LockLost(TenantryError):
     def __init__(self, guarded: str = "the fleet") -> None:
         super().__init__(f"Another run has taken over {guarded}, so this one stops.")
+
+
+class Locked(TenantryError):
+    """Someone else holds the lock, and goes on renewing it."""
 
 
 class Lock:
@@ -45,13 +50,14 @@ class Lock:
         *,
         name: str = "lock",
         guards: str = "the fleet",
+        brief: bool = False,
     ) -> None:
         self._aws = aws
         self._guards = guards
         self._clock = aws.clock
         self._renewing = threading.Lock()
         self._leases = Ledger(aws).partition(name, Lease)
-        self._mine = Lease(holder or uuid.uuid4().hex, purpose, 0, _host(), os.getpid())
+        self._mine = Lease(holder or uuid.uuid4().hex, purpose, 0, _host(), os.getpid(), brief)
         self._held = False
 
     def current(self) -> Lease | None:
@@ -71,10 +77,10 @@ class Lock:
                 self._leases.get,
                 lambda found: found is None or not self._excludes_us(found),
                 backoff=Backoff(first=2, growth=1),
-                timeout=LEASE_SECONDS + 10,
+                timeout=float("inf") if lease.brief else LEASE_SECONDS + 10,
             )
         except PollTimeout as error:
-            raise TenantryError(
+            raise Locked(
                 f"{self._guards.capitalize()} is locked by {lease.purpose}.",
                 "Wait for it; `tenantry status` shows how far a rollout is, and the ways past it.",
             ) from error

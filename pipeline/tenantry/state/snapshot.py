@@ -12,6 +12,7 @@ from itertools import product
 from tenantry.aws.parallel import in_parallel
 from tenantry.aws.session import Aws
 from tenantry.aws.stacksets import SetInstance, StackSet
+from tenantry.model.calendar import Calendar
 from tenantry.model.plan import Plan
 from tenantry.model.records import (
     Cause,
@@ -72,6 +73,7 @@ def read_snapshot(
         {(InstanceKey(m.account, m.region), m.service): m for m in ledger.migrations.all()},
         {created.email.lower(): created.account for created in ledger.accounts.all()},
         probes={probe.name: probe for probe in ledger.probes.all()},
+        at=aws.clock.now(),
     )
     if held and held.administration_role != aws.names.administration_role_arn:
         return replace(snapshot, stack_set=SetState(foreign=True, template=held.root))
@@ -100,7 +102,11 @@ def read_snapshot(
         unverified=tuple(key for key, i in snapshot.instances.items() if i.pending),
         newest_operation=gap.newest.id if gap.newest else None,
     )
-    snapshot = replace(snapshot, head=head, stack_set=found)
+    calendar = store.find_calendar(head.calendar) or Calendar()
+    snapshot = replace(snapshot, head=head, stack_set=found, calendar=calendar)
+    if gap.rollouts_lost:  # a lost plan may have cancelled what the ledger has as scheduled
+        unscheduled = {key: replace(i, scheduled=None) for key, i in snapshot.instances.items()}
+        snapshot = replace(snapshot, instances=unscheduled)
     if not (quick and held):
         snapshot = _verified(aws, store, snapshot, listed, gap, rebuild)
     if head.rollout and (plan := find_plan(store, head.rollout.plan)):

@@ -9,6 +9,7 @@ from tenantry.aws.s3 import Bucket
 from tenantry.aws.session import Aws, AwsError
 from tenantry.errors import Blocked, TenantryError, UsageError
 from tenantry.model import formats
+from tenantry.model.calendar import Calendar
 from tenantry.model.digests import sealed
 from tenantry.model.plan import Plan
 from tenantry.model.records import Checkpoint, FleetRecord, Rollout
@@ -26,6 +27,7 @@ from tenantry.progress import SILENT, Progress
 
 ROSTER = "roster.json"
 CHECKPOINT = "checkpoint.json"
+CALENDARS = "calendars"
 
 
 class Store:
@@ -119,6 +121,29 @@ class Store:
 
     def put_roster(self, roster: Roster) -> None:
         self.records.put(ROSTER, formats.dumps(roster).encode())
+
+    def calendar(self, digest: str | None) -> Calendar:
+        calendar = self.find_calendar(digest)
+        if calendar is None:
+            raise TenantryError(
+                f"The approved windows and freezes are missing from {self.records.name}.",
+                "Push again, or run `tenantry apply`, to approve them anew.",
+            )
+        return calendar
+
+    def find_calendar(self, digest: str | None) -> Calendar | None:
+        if digest is None:
+            return Calendar()
+        content = self.records.get(f"{CALENDARS}/{digest}.json")
+        return formats.loads(Calendar, content) if content else None
+
+    def put_calendar(self, calendar: Calendar) -> str | None:
+        """Stores windows and freezes, which may be too many for a ledger item, under a digest."""
+        if not calendar:
+            return None
+        digest = formats.digest(formats.plain(calendar))
+        self.records.put_once(f"{CALENDARS}/{digest}.json", formats.dumps(calendar).encode())
+        return digest
 
     def checkpoint(self) -> Checkpoint | None:
         content = self.records.get(CHECKPOINT)

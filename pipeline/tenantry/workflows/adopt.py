@@ -126,14 +126,16 @@ def changed_tenants(checkout: Checkout, planned: PlannedAdoption) -> list[Tenant
     return [tenant for tenant in planned.roster.tenants if tenant != filed.get(tenant.name)]
 
 
-def adopt(checkout: Checkout, planned: PlannedAdoption, reason: str = "") -> RolloutResult:
+def adopt(
+    checkout: Checkout, planned: PlannedAdoption, reason: str = "", expedite: str | None = None
+) -> RolloutResult:
     """Writes the tenant files, and rolls the plan out with the wider rights that it names."""
     assert planned.plan.adoption
     _write_files(checkout, planned)
     template = access_template(checkout.installed_fleet, planned.plan.adoption.families)
     try:
         AccessSet(checkout.aws, _organization(checkout)).deploy(template, checkout.progress)
-        result = apply_plan(checkout, planned.plan, reason, roster=planned.roster)
+        result = apply_plan(checkout, planned.plan, reason, expedite, planned.roster)
     except Exception:
         with suppress(TenantryError):  # the first error matters
             remove_rights(checkout)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tenantry.aws.session import AwsError
+from tenantry.aws.wake import wake_now
 from tenantry.errors import TenantryError, UsageError
 from tenantry.model.outcome import RolloutResult
 from tenantry.model.plan import Plan
@@ -12,6 +13,8 @@ from tenantry.model.settings import Roster
 from tenantry.rollout.controls import PAUSED
 from tenantry.rollout.engine import drive
 from tenantry.rollout.opening import Approval, open_rollout, resume_rollout
+from tenantry.rollout.scheduled import run_scheduled
+from tenantry.rollout.state import RolloutState
 from tenantry.state.lock import Lock
 from tenantry.workflows.context import Context
 from tenantry.workflows.status import publish_fleet
@@ -47,7 +50,18 @@ def roll_out(
     caller = aws.identity().arn
     approval = Approval(caller, aws.clock.now(), expedite or reason, expedite is not None)
     with Lock(aws, f"a rollout by {caller}").held(progress) as lock:
-        return drive(open_rollout(aws, context.store, lock, plan, approval, progress))
+        return drive_with_scheduled(
+            open_rollout(aws, context.store, lock, plan, approval, progress)
+        )
+
+
+def drive_with_scheduled(state: RolloutState) -> RolloutResult:
+    """Drives a rollout, and then updates those whom it has scheduled for a window that is open."""
+    result = drive(state)
+    if result.scheduled:
+        for later in run_scheduled(state.aws, state.store, state.lock, state.progress):
+            result = result.followed_by(later)
+    return result
 
 
 def publish_result(context: Context, roster: Roster | None) -> None:
@@ -69,6 +83,11 @@ def resume(context: Context, reason: str) -> Requested:
     rollout, control = _open_rollout(context), context.ledger.controls.get()
     if control and control.rollout == rollout.id and control.paused:
         return _request(context, "resumed", reason, paused=False)
+    if rollout.waits_until is not None:
+        fix = "To go on now, run `tenantry expedite --reason REASON`."
+        raise TenantryError(f"The rollout is not waiting for anyone. {rollout.waiting}", fix)
+    if rollout.waiting == PAUSED and rollout.parked:  # an earlier wake-up was lost
+        return _request(context, "resumed", reason)
     if rollout.waiting in (None, PAUSED):
         raise TenantryError("The rollout is not waiting for anyone.", "See `tenantry status`.")
     return _request(context, "resumed", reason, confirmed=rollout.step)
@@ -147,4 +166,11 @@ def _request(context: Context, action: str, reason: str, **changes: Any) -> Requ
         stored = ledger.controls.get()
         current = stored if stored and stored.rollout == rollout.id else Control(rollout.id)
         if ledger.controls.swap(stored, replace(current, **changes)):
-            return Requested(action, rollout, Lock(aws, action).current() is not None)
+            break
+    # Read after the write, and a run that parks reads after its own, so one of them sees the other.
+    latest = ledger.head().rollout
+    is_driven = Lock(aws, action).current() is not None
+    if latest and (latest.parked or (latest.unattended and not is_driven)):
+        wake_now(aws)
+        is_driven = True
+    return Requested(action, rollout, is_driven)

@@ -7,6 +7,7 @@ from tenantry.aws.session import AwsError
 from tenantry.errors import Blocked, TenantryError
 from tenantry.model.plan import Plan
 from tenantry.model.records import Event
+from tenantry.plan.finish import starting_at
 from tenantry.rollout.opening import require_unblocked
 from tenantry.rollout.promotion import rechecked
 from tenantry.state.store import find_plan, load_plan
@@ -21,7 +22,8 @@ def review(context: Context, digest: str | None = None) -> Plan:
         run = _waiting(context, None).run
         if run.stage == "Pipeline":
             raise TenantryError("The pipeline's own change is waiting.", f"Read it at {run.link}")
-        return rechecked(context.aws, context.store, load_plan(context.store, run.plan or ""))
+        plan = rechecked(context.aws, context.store, load_plan(context.store, run.plan or ""))
+        return starting_at(plan, context.aws.clock.now())
     return load_plan(context.store, digest)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tenantry.aws.codebuild import BuildCap, build_cap
-from tenantry.aws.pipeline import APPROVE, Pipeline
+from tenantry.aws.pipeline import APPROVE, PARKED, PREFERENCES, Pipeline
 from tenantry.aws.polling import poll
 from tenantry.aws.session import Aws
 from tenantry.build.bundles import Bundle
@@ -23,6 +23,7 @@ from tenantry.model.digests import roster_digest
 from tenantry.model.names import Names
 from tenantry.model.outcome import RolloutResult
 from tenantry.model.plan import MOST_COMMITS, Commit, Plan, Route, Verdict
+from tenantry.model.records import Outcome
 from tenantry.model.settings import Promotion, Roster
 from tenantry.plan.planner import PlanRequest
 from tenantry.plan.targets import MAY_WAIT, WAITS
@@ -41,10 +42,10 @@ from tenantry.state.lock import Lock
 from tenantry.state.snapshot import read_snapshot
 from tenantry.state.store import load_plan
 from tenantry.words import abbreviate, duration
-from tenantry.workflows.apply import publish_result
+from tenantry.workflows.apply import drive_with_scheduled, publish_result
 from tenantry.workflows.approval import EXPEDITE
 from tenantry.workflows.context import Candidate, Context
-from tenantry.workflows.plan import draft_live, plan_request
+from tenantry.workflows.plan import continued_plan, draft_live, plan_request
 from tenantry.workflows.promotion import bind_candidate
 
 
@@ -120,9 +121,18 @@ def gate(step: PipelineStep) -> Plan | None:
         # The release may be in a format that only the new pipeline reads, and that runs next.
         step.export({"PIPELINE": "changed", "ROUTE": Route.NONE})
         return None
+    return choose_route(step)
+
+
+def choose_route(step: PipelineStep) -> Plan:
+    """Drafts a plan, only to learn which stage would carry it out."""
     request = bind_candidate(step).request(step.candidate)
     snapshot = read_snapshot(step.aws, step.store, quick=True)
-    plan = draft_live(step.aws, request, snapshot, reads_tenants=False).plan
+    drafted = draft_live(step.aws, request, snapshot, reads_tenants=False)
+    plan, rollout = drafted.plan, snapshot.head.rollout
+    is_parked = rollout is not None and rollout.parked
+    if is_parked and not plan.calendar_changes and continued_plan(step.store, drafted):
+        plan = replace(plan, route=Route.NONE)  # all of it is approved, and goes on by itself
     if plan.route is Route.NONE:
         step.store.put_roster(step.roster)  # the scheduled drift scan reads it
     step.export({"PIPELINE": "same", "ROUTE": plan.route})
@@ -138,6 +148,8 @@ def preview_pipeline(step: PipelineStep) -> Proposal:
 
 def preview(step: PipelineStep) -> tuple[Plan, str]:
     """Makes and stores the plan that the approval is for. Returns it, and its report's link."""
+    if (lease := _lock(step).current()) and lease.brief:  # they have begun since the gate
+        _lock(step).await_free(step.progress)
     bound = bind_candidate(step)
     request = _with_earlier_pushes(step, bound.request(step.candidate))
     if _was_rejected(step, request):
@@ -168,12 +180,14 @@ def canary(step: PipelineStep) -> RolloutResult | None:
         state = _open(step, lock)
         # The action of the run that opened the rollout may have started, and only `drive` asks.
         is_own = state.rollout.execution == step.setting("EXECUTION")
-        result = drive_to_fan_out(state) if is_own else drive(state)
-    if isinstance(result, RolloutResult):
-        publish_result(step, step.roster)
-        return result
+        result = drive_to_fan_out(state) if is_own else drive_with_scheduled(state)
     folder = step.out / "fanout"
     folder.mkdir(parents=True, exist_ok=True)
+    if isinstance(result, RolloutResult):
+        if result.outcome is Outcome.PARKED:  # the build has not failed, so it needs its outputs
+            (folder / "parked").write_text(result.headline, encoding="utf-8")
+            step.export(dict.fromkeys(PREFERENCES, ""))
+        return _ended(step, result)
     (folder / "template.json").write_bytes(result.template)
     (folder / "parameters.json").write_text(json.dumps(result.parameters), encoding="utf-8")
     step.export(result.variables)
@@ -188,29 +202,32 @@ def supervise(step: PipelineStep) -> RolloutResult:
         if head.rollout is None or head.rollout.plan != digest:
             raise TenantryError("This run's rollout is closed.", "See `tenantry history`.")
         state = resume_rollout(step.aws, step.store, lock, head, step.progress)
+        state.parks_for_people = True
         result = drive(state, supervising=True)
-    publish_result(step, step.roster)
-    return result
+    return _ended(step, result)
 
 
 def apply(step: PipelineStep) -> RolloutResult:
     """Carries the approved plan out through the API."""
     with _lock(step).held(step.progress) as lock:
-        result = drive(_open(step, lock))
+        result = drive_with_scheduled(_open(step, lock))
+    return _ended(step, result)
+
+
+def _ended(step: PipelineStep, result: RolloutResult) -> RolloutResult:
+    """Publishes a result. The run of a parked rollout is stopped: it has not passed or failed."""
     publish_result(step, step.roster)
+    if result.outcome is Outcome.PARKED:
+        Pipeline(step.aws).stop(step.setting("EXECUTION"), f"{PARKED} {result.rollout.waiting}")
     return result
 
 
 def _require_time(plan: Plan, cap: BuildCap) -> None:
     """Refuses a rollout that CodeBuild could cut short, leaving nobody to watch or undo it."""
-    if any(each.confirm for each in plan.steps):
-        need = "waits for a person between waves"
-    elif 2 * plan.seconds > cap.minutes * 60:  # a rollback takes about as long again
+    if 2 * plan.seconds > cap.minutes * 60:  # a rollback takes about as long again
         need = f"needs about {duration(plan.seconds)}, and as long again to roll back"
-    else:
-        return
-    fix = f"{cap.fix} Until then, run `tenantry apply {plan.digest}` from your own machine."
-    raise Blocked(f"{cap} This rollout {need}.", fix)
+        fix = f"{cap.fix} Until then, run `tenantry apply {plan.digest}` from your own machine."
+        raise Blocked(f"{cap} This rollout {need}.", fix)
 
 
 def _lock(step: PipelineStep) -> Lock:
@@ -228,7 +245,9 @@ def _open(step: PipelineStep, lock: Lock) -> RolloutState:
     reason = (run.summary[len(EXPEDITE) :].strip() or "no reason") if expedited else run.summary
     approval = Approval(run.by or "unknown", run.at, reason, expedited, execution)
     plan = load_plan(step.store, digest)
-    return open_rollout(step.aws, step.store, lock, plan, approval, step.progress)
+    state = open_rollout(step.aws, step.store, lock, plan, approval, step.progress)
+    state.parks_for_people = True
+    return state
 
 
 def _take_turn(step: PipelineStep) -> None:

@@ -14,18 +14,20 @@ from tenantry.aws.parallel import in_parallel
 from tenantry.aws.quotas import read_concurrency
 from tenantry.aws.session import Aws, AwsError
 from tenantry.build.builder import build_release
+from tenantry.clock import SystemClock
 from tenantry.config.acknowledgements import add_acknowledgements
 from tenantry.drift.notices import overwrite_warnings
 from tenantry.errors import BadInput, Blocked, Findings, UsageError
 from tenantry.git import export_tree, recent_commits
-from tenantry.model.digests import roster_digest
-from tenantry.model.plan import Notice, Plan, StepKind
+from tenantry.model.digests import roster_digest, sealed
+from tenantry.model.plan import Notice, Plan, Route, StepKind
 from tenantry.model.preview import Preview, Transition
 from tenantry.model.records import InstanceKey, Result
 from tenantry.model.release import Release
 from tenantry.model.settings import Acknowledgement
-from tenantry.model.snapshot import Snapshot, assumed_snapshot
+from tenantry.model.snapshot import Snapshot, assumed_snapshot, calendar_of
 from tenantry.plan.adoption.duplicates import single_resources, with_duplicates_blocked
+from tenantry.plan.finish import starting_at
 from tenantry.plan.planner import DraftPlan, PlanRequest, draft
 from tenantry.plan.promotion import with_promotion, without_check
 from tenantry.plan.waves import rank
@@ -60,7 +62,7 @@ def plan_release(context: Context, settle: bool = False) -> Plan:
 def plan_offline(checkout: Checkout, base: str) -> Plan:
     """Plans the checkout against a fleet that is taken to run `base`."""
     new, old = checkout.candidate, build_base(checkout, base)
-    snapshot = assumed_snapshot(old.roster, old.bundle.release)
+    snapshot = assumed_snapshot(old.roster, old.bundle.release, SystemClock().now())
     commits = () if Path(base).is_dir() else recent_commits(checkout.root, base)
     drafted = draft(PlanRequest(new.bundle.release, new.roster, commits=commits), snapshot)
     drafted = without_check(drafted, old.roster.fleet.promotion)
@@ -103,7 +105,10 @@ def saved_plan(context: Context, digest_or_file: str) -> Plan:
         raise Blocked(
             f"Plan {digest} is stale: the tenant files have changed since.", "Plan again."
         )
-    return rechecked(context.aws, context.store, plan)
+    accounts = {each.email.lower(): each.account for each in context.ledger.accounts.all()}
+    if plan.calendar != calendar_of(candidate.roster, accounts):
+        raise Blocked(f"Plan {digest} is stale: a window or a freeze has changed.", "Plan again.")
+    return starting_at(rechecked(context.aws, context.store, plan), context.aws.clock.now())
 
 
 def _digest_in(argument: str) -> str:
@@ -172,11 +177,37 @@ def plan_request(
     if asset and request.release.digest in _known_releases(snapshot):
         _restore_manifest(context, request.release, snapshot, asset)
     drafted = draft_live(aws, request, snapshot)
-    plan = open_plan(store, snapshot)
-    if plan and not plan.adoption and _finishes(plan, drafted):
-        return plan
-    drafted = with_promotion(drafted, request.promotion)
-    return finish_plan(context, _checked_for_duplicates(aws, drafted), asset)
+    plan = continued_plan(store, drafted)
+    if plan is None:
+        drafted = with_promotion(drafted, request.promotion)
+        return finish_plan(context, _checked_for_duplicates(aws, drafted), asset)
+    return _amended(context, plan, drafted) if drafted.plan.calendar_changes else plan
+
+
+def continued_plan(store: Store, drafted: DraftPlan) -> Plan | None:
+    """Returns the open rollout's plan, if it does all that the draft asks of the tenants."""
+    plan = open_plan(store, drafted.snapshot)
+    return plan if plan and not plan.adoption and _finishes(plan, drafted) else None
+
+
+def _amended(context: Context, plan: Plan, drafted: DraftPlan) -> Plan:
+    """Makes a plan whose approval gives the open rollout new windows and freezes."""
+    new = drafted.plan
+    amended = sealed(
+        replace(
+            plan,
+            calendar=new.calendar,
+            calendar_changes=new.calendar_changes,
+            forecast=new.forecast,
+            amends=plan.digest,
+            approved_calendar=drafted.snapshot.head.calendar,
+            fleet_digest="",  # so that it is stale once that rollout has ended
+            route=Route.TARGETED,
+            route_reason=new.route_reason,
+        )
+    )
+    _if_allowed(context.aws, partial(save_plan, context.store, amended))
+    return amended
 
 
 def _checked_for_duplicates(aws: Aws, drafted: DraftPlan) -> DraftPlan:
@@ -286,9 +317,12 @@ def open_plan(store: Store, snapshot: Snapshot) -> Plan | None:
     if rollout is None or found.is_ahead or found.unverified or found.unmanaged:
         return None
     plan = None if found.foreign or found.forgotten else find_plan(store, rollout.plan)
+    if plan is None or plan.scheduled_by:
+        return None
     label = "resumes its rollback" if rollout.going_back else "resumed"
-    # It may have had blockers, which its approval has overridden.
-    return plan and replace(plan, labels=(*plan.labels, label), blockers=())
+    # Its approval has overridden any blockers, and has put a calendar in force.
+    plan = replace(plan, blockers=(), calendar=snapshot.calendar, calendar_changes=())
+    return starting_at(replace(plan, labels=(*plan.labels, label)), snapshot.at)
 
 
 def _finishes(plan: Plan, drafted: DraftPlan) -> bool:
@@ -302,6 +336,8 @@ def _finishes(plan: Plan, drafted: DraftPlan) -> bool:
         InstanceKey(snapshot.accounts.get(move.account, move.account), move.region): move
         for move in plan.moves
     }
+    if any(m.scheduled and m.key in ends and not ends[m.key].scheduled for m in new.moves):
+        return False  # a tenant that it would update has been given a window since
     wanted = {move.key: move.after for move in new.moves}
     left_out = {each.tenant for each in new.left_out}
     for key, move in ends.items():

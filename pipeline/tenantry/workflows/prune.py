@@ -48,6 +48,10 @@ def find_garbage(context: Context, keep: int, days: float) -> Garbage:
     if approval and approval.run.stage != "Pipeline" and approval.run.plan:
         moves = load_plan(store, approval.run.plan).moves
         needed |= {digest for move in moves for digest in move.releases}
+    updates = filter(None, (each.awaited(head.proven) for each in snapshot.instances.values()))
+    for digest in {update.plan for update in updates}:
+        moves = tuple(move for move in load_plan(store, digest).moves if move.scheduled)
+        needed |= {digest for move in moves for digest in move.releases}
     unneeded = sorted(stored.keys() - needed)
     kept_keys = {
         key for digest in needed & stored.keys() if digest for key in store.release(digest).keys

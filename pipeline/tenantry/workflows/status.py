@@ -12,8 +12,9 @@ from tenantry.aws.parallel import in_parallel
 from tenantry.aws.pipeline import Pipeline
 from tenantry.aws.session import Aws
 from tenantry.drift.findings import tenant_drift
+from tenantry.model.calendar import Calendar
 from tenantry.model.drift import DriftCheck
-from tenantry.model.plan import StepKind
+from tenantry.model.plan import Plan, StepKind
 from tenantry.model.records import (
     CreatedAccount,
     Event,
@@ -26,6 +27,7 @@ from tenantry.model.records import (
 from tenantry.model.settings import LAST_WAVE, RolloutSettings, Roster
 from tenantry.model.tenants import join
 from tenantry.plan.schedule import moves_of
+from tenantry.plan.scheduled import due_periods
 from tenantry.plan.waves import assign_waves
 from tenantry.report.fleet.instances import InstanceStatuses
 from tenantry.report.fleet.model import Filters, FleetView, OpenRollout, PendingApproval, TenantView
@@ -181,21 +183,25 @@ def _statuses(
     failures = {InstanceKey(m.account, m.region): m.cause for m in records.migrations if m.cause}
     statuses = InstanceStatuses(head.proven, roster.fleet.parameters if roster else {}, failures)
     rollout = head.rollout
-    if rollout is None:
+    plan = load_plan(Store(aws), rollout.plan) if rollout else None
+    statuses = replace(statuses, scheduled=_scheduled(aws, records, plan))
+    if rollout is None or plan is None:
         return statuses, None
-    plan = load_plan(Store(aws), rollout.plan)
     step = plan.steps[min(rollout.step, len(plan.steps) - 1)] if plan.steps else None
     control = Ledger(aws).controls.get()
     paused = control is not None and control.rollout == rollout.id and control.paused
     driven = Lock(aws, "status").current() is not None
-    moves = {move.key: move for move in plan.moves}
+    moves = {move.key: move for move in plan.moves if not move.scheduled}
     acting = step and step.kind not in (
         StepKind.PROVE,
         StepKind.MIGRATE,
         StepKind.REPAIR,
         StepKind.CHECK,
+        StepKind.SCHEDULE,
     )
-    in_step = moves_of(step.kind, step.name, plan.moves) if step and acting else ()
+    in_step = (
+        moves_of(step.kind, step.name, plan.moves) if step and acting and not rollout.parked else ()
+    )
     return (
         replace(
             statuses,
@@ -205,6 +211,21 @@ def _statuses(
         ),
         OpenRollout(rollout, step.name if step else "", len(plan.steps), paused, driven),
     )
+
+
+def _scheduled(aws: Aws, records: _Records, open_plan: Plan | None) -> dict[InstanceKey, float]:
+    """Returns when each scheduled instance's window opens, also for the open plan's."""
+    head, now = records.head, aws.clock.now()
+    is_proven = open_plan is not None and open_plan.release == head.proven
+    planned = (
+        [move for move in open_plan.moves if move.scheduled] if open_plan and is_proven else []
+    )
+    if not (planned or any(instance.scheduled for instance in records.instances)):
+        return {}
+    calendar = Store(aws).find_calendar(head.calendar) or Calendar()
+    periods = {move.key: calendar.next_period(now, move.account) for move in planned}
+    periods |= due_periods(records.instances, head.proven, calendar, now)
+    return {key: period.start for key, period in periods.items()}
 
 
 def publish_fleet(aws: Aws, roster: Roster | None = None) -> str:

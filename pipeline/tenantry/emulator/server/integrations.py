@@ -72,7 +72,8 @@ def invoke_target(
 
 
 def _is_ours(target: Json) -> bool:
-    return target.get("Arn", "").split(":")[2:3] in (["codebuild"], ["codepipeline"])
+    is_run = target.get("Arn", "").split(":")[2:3] in (["codebuild"], ["codepipeline"])
+    return is_run or "EventBridgeParameters" in target
 
 
 def _deliver(target: Json, origin: str) -> None:
@@ -88,12 +89,16 @@ def _start(target: Json, origin: str) -> str:
     client = session.client(service, region)
     if service == "codepipeline":
         return str(client.start_pipeline_execution(name=resource)["pipelineExecutionId"])
+    if service == "events":
+        entry = {"EventBusName": target["Arn"], "Detail": target.get("Input") or "{}"}
+        sent = client.put_events(Entries=[entry | target["EventBridgeParameters"]])
+        return str(sent["Entries"][0]["EventId"])
     overrides = json.loads(target.get("Input") or "{}") if ":events:" in origin else {}
     return str(client.start_build(**overrides, projectName=target["Arn"])["build"]["id"])
 
 
 async def fire_schedules() -> dict[str, str]:
-    """Fires every enabled schedule of a build or a pipeline now. Returns what each started."""
+    """Fires every enabled schedule that has a target of ours now. Returns what each started."""
     started = {}
     for schedule in list(scheduler._schedules._data.values()):
         target = schedule["Target"]
@@ -103,6 +108,16 @@ async def fire_schedules() -> dict[str, str]:
             except Exception as error:
                 raise TenantryError(f"{schedule['Name']} could not start: {error}") from error
     return started
+
+
+def tick_schedules(original: Original) -> None:
+    """Makes a schedule with a rate fire first at its StartDate, also after an update."""
+    for key, schedule in list(scheduler._schedules._data.items()):
+        start = scheduler._to_epoch(schedule.get("StartDate"))
+        is_rate = schedule["ScheduleExpression"].startswith("rate(")
+        if is_rate and start and scheduler._schedule_last_fired.get(key, 0) < start:
+            scheduler._schedule_last_fired[key] = 0
+    original()
 
 
 def create_schedule(original: Original, logical_id: str, properties: Json, stack: str) -> Any:

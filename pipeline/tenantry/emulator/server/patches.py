@@ -23,6 +23,7 @@ from ministack.services import (
     eventbridge,
     lambda_svc,
     s3,
+    scheduler,
     ssm,
     stepfunctions,
     sts,
@@ -358,6 +359,9 @@ PATCHES: dict[str, list[Patch]] = {
     ],
     "Its schedules with a rate do not fire as they are created.": [
         wrap_resource("AWS::Scheduler::Schedule/create", integrations.create_schedule)
+    ],
+    "Its schedules with a rate count from their creation, and not from their StartDate.": [
+        wrap(scheduler, "_tick_schedules", integrations.tick_schedules)
     ],
     "It has no SDK integration for Organizations or CloudFormation, and ignores Credentials.": [
         wrap(stepfunctions, "_execute_task", integrations.execute_task),

@@ -84,6 +84,7 @@ class SimulatedPipeline:
             "GetPipelineExecution": self._get_execution,
             "GetPipelineState": self._get_state,
             "PutApprovalResult": self._decide,
+            "StartPipelineExecution": self._start,
             "StopPipelineExecution": self._stop,
         }
 
@@ -232,6 +233,10 @@ class SimulatedPipeline:
         status = "Succeeded" if result["status"] == "Approved" else "Failed"
         self._end(action, status, result["summary"])
         return {"approvedAt": timestamp(action.updated)}
+
+    def _start(self, call: ApiCall) -> Shape:
+        with self.execution() as name:
+            return {"pipelineExecutionId": name}
 
     def _stop(self, call: ApiCall) -> Shape:
         found = self._find(call.request["pipelineExecutionId"])

@@ -13,7 +13,7 @@ from tenantry.emulator.simulation.clients import (
     NotSimulated,
     RateLimiter,
 )
-from tenantry.emulator.simulation.clock import SimulatedClock
+from tenantry.emulator.simulation.clock import START, SimulatedClock
 from tenantry.emulator.simulation.cloudformation import TenantCloudFormation
 from tenantry.emulator.simulation.driver import QUICK_SECONDS, SimulatedStackDriver
 from tenantry.emulator.simulation.faults import Faults
@@ -21,6 +21,7 @@ from tenantry.emulator.simulation.pipeline import SimulatedPipeline
 from tenantry.emulator.simulation.refactors import TenantRefactors
 from tenantry.emulator.simulation.stacks import DeployedState, SimulatedStack, TenantStacks
 from tenantry.emulator.simulation.storage import SimulatedBuckets, SimulatedTable
+from tenantry.emulator.simulation.wakes import SimulatedWakes
 from tenantry.emulator.stacksets.context import ModelContext
 from tenantry.emulator.stacksets.organization import (
     TENANTS_UNIT,
@@ -51,9 +52,10 @@ class Simulation:
         tenant_seconds: float = 300,
         seed: int = 0,
         drift_seconds: float = 20,
+        start: float = START,
     ) -> None:
         self.names = names
-        self.clock = SimulatedClock()
+        self.clock = SimulatedClock(start)
         self.session = self.session_of(names.account)
         # A hook may raise: an ApiError, a LostReply, or anything else to kill the caller.
         self.before: list[Callable[[ApiCall], None]] = []
@@ -81,6 +83,7 @@ class Simulation:
         )
         self._stack_sets = StackSetsApi(self._context)
         self.builds = SimulatedBuilds()
+        self.wakes = SimulatedWakes(self.clock)
         self.table = SimulatedTable(names.ledger_table)
         self.pipeline = SimulatedPipeline(
             names,
@@ -249,11 +252,13 @@ class Simulation:
             "codebuild": self.builds.handlers,
             "codepipeline": self.pipeline.handlers,
             "dynamodb": {**self.table.handlers, "DescribeTable": look_up},
+            "events": self.wakes.events,
             "kinesis": {"DescribeStreamSummary": look_up},
             "lambda": {name: partial(f, tenants) for name, f in services.LAMBDA_HANDLERS.items()},
             "logs": {"DescribeSubscriptionFilters": look_up},
             "organizations": dict.fromkeys(organizations.operations, organization),
             "s3": {**tenants.buckets.handlers, "GetBucketLocation": look_up},
+            "scheduler": self.wakes.scheduler,
             "secretsmanager": {"DescribeSecret": look_up},
             "sns": {"Publish": partial(record, self.notices)},
             "sqs": {"GetQueueUrl": look_up},

@@ -208,6 +208,7 @@ class OperationRunner:
 
     def _start_instance(self, result: InstanceResult) -> None:
         self._operation.mark(result, "RUNNING")
+        result.started = self._context.clock.now()
         work = self._updater.start_job(self._instance(result))
         if isinstance(work, StackJob):
             self._context.driver.start(work, partial(self._finish_instance, result))

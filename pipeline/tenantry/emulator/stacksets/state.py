@@ -55,6 +55,7 @@ class InstanceResult:
     status: str = "PENDING"
     reason: str | None = None
     ended: float | None = None
+    started: float | None = None  # AWS does not show it
     drift: str | None = None
     drifted_resources: tuple[Shape, ...] = ()
 

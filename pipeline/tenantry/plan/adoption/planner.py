@@ -26,7 +26,7 @@ from tenantry.plan.adoption.values import AskSecret, with_live_values
 from tenantry.plan.checks import health_checks
 from tenantry.plan.diagnostics import Diagnostics
 from tenantry.plan.forecast import ASSUMED_TENANT_SECONDS, Pace
-from tenantry.plan.planner import PlanRequest, assemble, fleet_size
+from tenantry.plan.planner import DraftPlan, PlanRequest, assemble, fleet_size
 from tenantry.plan.targets import invalid_value
 from tenantry.template.adoption import TRIGGERS, shell_release
 from tenantry.words import abbreviate
@@ -44,7 +44,7 @@ class AdoptionRequest:
 
 def draft_adoption(
     request: AdoptionRequest, snapshot: Snapshot, diagnostics: Diagnostics
-) -> AdoptionDraft:
+) -> DraftPlan:
     """Returns the draft. Its roster has the tenants with their live values."""
     release, settings = request.release, request.roster.fleet.rollout
     lifecycle.check_stack_set(request.roster, snapshot, diagnostics)
@@ -67,6 +67,9 @@ def draft_adoption(
             moves.append(replace(move, takeover=replace(move.takeover, shell=shell.digest)))
     releases |= {m.before.release: snapshot.release(m.before.release) for m in moves if m.before}
     steps = list(wave_steps(moves, list(planner.groups), pace))
+    if own := {move.tenant for move in moves} & {t.name for t in roster.tenants if t.window}:
+        message = f"An adoption follows the fleet's window, and not those of {abbreviate(own)}."
+        diagnostics.warn(message, "Adopt each of them by name while its window is open.", own)
     asked = PlanRequest(release, roster, labels=(ADOPT_LABEL,))
     plan = replace(
         assemble(asked, snapshot, moves, steps, releases, diagnostics).plan,
@@ -76,7 +79,7 @@ def draft_adoption(
         forecast_basis=f"{seconds:.0f} s a deployment, and an assumed {STEP_SECONDS} s a step",
         checks=health_checks(release, settings),
     )
-    return AdoptionDraft(plan, roster, releases, snapshot, planner.starts)
+    return AdoptionDraft(plan, roster, releases, snapshot, planner.starts).checked_for_freeze()
 
 
 def _shell_for(batch: Sequence[Move], request: AdoptionRequest) -> Release:

@@ -49,7 +49,8 @@ def spreadsheet(fleet: FleetView) -> str:
 
 def _open(found: OpenRollout) -> Json:
     progress = {"state": found.state, "step": found.step, "waiting": found.rollout.waiting}
-    return rollout_document(found.rollout) | progress
+    parking = {"parked": found.rollout.parked, "waits_until": timestamp(found.rollout.waits_until)}
+    return rollout_document(found.rollout) | progress | parking
 
 
 def _tenant(tenant: TenantView) -> Json:
@@ -69,4 +70,5 @@ def _instance(instance: InstanceView) -> Json:
         "status": instance.status.value,
         "cause": instance.cause and instance.cause.summary,
         "updated": timestamp(instance.at),
+        "scheduled_for": timestamp(instance.scheduled_for),
     }

@@ -26,6 +26,7 @@ class InstanceStatuses:
     rollout: Rollout | None = None
     moves: Mapping[InstanceKey, Move] = field(default_factory=dict)  # of the open rollout
     in_step: Collection[InstanceKey] = ()  # the targets of its step in progress
+    scheduled: Mapping[InstanceKey, float] = field(default_factory=dict)  # when each window opens
 
     def view(self, tenant: FleetTenant, region: str) -> InstanceView:
         instance = tenant.instances.get(region)
@@ -33,6 +34,11 @@ class InstanceStatuses:
         status = self._status(tenant, key, instance)
         if instance is None:
             return InstanceView(region, None, status)
+        if status is Status.SCHEDULED:
+            runs = instance.runs.release if instance.runs else None
+            return InstanceView(
+                region, runs, status, None, instance.at or None, self.scheduled[key]
+            )
         # An instance that failed keeps its cause, even if it still runs what it should.
         healthy = status is Status.CURRENT and not instance.result.is_failure
         cause = None
@@ -58,6 +64,8 @@ class InstanceStatuses:
             changing = instance.pending and instance.runs != move.after
             if changing or self._is_deploying(self.rollout, move, instance.runs):
                 return Status.DEPLOYING
+        if key in self.scheduled:
+            return Status.SCHEDULED
         if key in self.migration_failures:
             return Status.FAILED
         in_sync = instance.in_sync or (move and not (instance.overrides_in_doubt or failed))
@@ -84,7 +92,7 @@ class InstanceStatuses:
         return runs.overrides == tenant.file.overrides
 
     def _is_deploying(self, rollout: Rollout, move: Move, runs: State | None) -> bool:
-        if rollout.outcome:
+        if rollout.outcome or rollout.parked:
             return False
         if rollout.going_back:
             return move.before is not None and runs is not None and runs != move.before

@@ -25,6 +25,7 @@ class Status(StrEnum):
     BEHIND = "behind"
     UNADOPTED = "unadopted"  # it waits for `tenantry adopt`, and releases leave it out
     SUSPENDED = "suspended"
+    SCHEDULED = "scheduled"  # an approved change waits for the tenant's own window
     CURRENT = "current"
 
 
@@ -38,6 +39,7 @@ class InstanceView:
     status: Status
     cause: Cause | None = None
     at: float | None = None
+    scheduled_for: float | None = None  # when its window opens
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ class TenantView:
 
     @property
     def behind(self) -> bool:
-        """Whether it is active, and not current, suspended or waiting for its adoption."""
-        settled = (Status.CURRENT, Status.SUSPENDED, Status.UNADOPTED, None)
+        """Whether it is active, and not current, suspended, or waiting for a window or adoption."""
+        settled = (Status.CURRENT, Status.SUSPENDED, Status.SCHEDULED, Status.UNADOPTED, None)
         return self.drift.tenant.active and self.status not in settled
 
     @property
@@ -95,7 +97,7 @@ class OpenRollout:
     def state(self) -> str:
         if self.rollout.outcome:
             return self.rollout.outcome.value
-        if self.rollout.going_back:
+        if self.rollout.going_back and not self.rollout.parked:
             return "rolling_back" if self.driven else "interrupted"
         if self.paused:
             return "paused"

@@ -54,6 +54,7 @@ def _notes(tenant: TenantView) -> list[str]:
     drift = tenant.drift
     notes = [
         *(instance.cause.summary for instance in tenant.instances if instance.cause),
+        *{f"scheduled for {moment(at)}" for i in tenant.instances if (at := i.scheduled_for)},
         *(summary for finding in drift.found for summary in finding.summaries),
         *(f"accepted: {summary}" for finding in drift.accepted for summary in finding.summaries),
         *(f"drift not checked: {gap}" for _, gap in drift.gaps),

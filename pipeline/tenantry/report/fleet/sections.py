@@ -1,6 +1,6 @@
 """Builds the sections of the fleet's status, for the terminal and for its page."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tenantry.model.plan import Notice
 from tenantry.report.drift import drift_lines
@@ -33,6 +33,7 @@ TONES = {
     Status.BEHIND: Tone.WARN,
     Status.UNADOPTED: Tone.PLAIN,
     Status.SUSPENDED: Tone.PLAIN,
+    Status.SCHEDULED: Tone.PLAIN,
     Status.CURRENT: Tone.GOOD,
 }
 ADVICE = {
@@ -42,6 +43,7 @@ ADVICE = {
     "superseded": "Its tenants stay where they are until the next rollout. If no fix is coming, "
     "push this release again, or take it back with `tenantry rollback`.",
 }
+PARKED = "It is parked, so no build is running. Its alarms are read before it goes on."
 
 
 def headline(fleet: FleetView) -> str:
@@ -117,6 +119,7 @@ def rollout(fleet: FleetView) -> Section | None:
         latest.expedited and f"Expedited: {latest.expedited}",
         latest.failure,
         latest.waiting if fleet.open else None,
+        PARKED if fleet.open and latest.parked else None,
         ADVICE.get(state),
     ]
     title = _position(fleet.open, took) if fleet.open else f"took {took}"
@@ -137,7 +140,20 @@ def problems(fleet: FleetView, limit: int) -> list[Section]:
         Section("failures", "Failures by cause", first_cards(fleet.failures, limit, _failure)),
         Section("drift", "Drift", (Card(lines=drift),) if drift else (), "at the last scan"),
     ]
-    return [section for section in found if section.cards]
+    return [section for section in (*found, _scheduled(fleet, limit)) if section.cards]
+
+
+def _scheduled(fleet: FleetView, limit: int) -> Section:
+    tenants: dict[float, list[str]] = defaultdict(list)
+    for tenant in fleet.tenants:
+        for at in {each.scheduled_for for each in tenant.instances if each.scheduled_for}:
+            tenants[at].append(tenant.name)
+
+    def line(at: float) -> Line:
+        return Line(abbreviate(tenants[at]), moment(at), folded=several(tenants[at]))
+
+    cards = (Card(lines=first_lines(sorted(tenants), limit, line)),) if tenants else ()
+    return Section("scheduled", "Scheduled for their own windows", cards)
 
 
 def listing(fleet: FleetView, limit: int) -> list[Section]:

@@ -3,6 +3,7 @@
 from tenantry.model.plan import Move, Plan
 from tenantry.model.preview import Change, Group, Risk
 from tenantry.model.promotion import PromotionCheck
+from tenantry.plan.finish import finish
 from tenantry.report.outline import Json, fields
 from tenantry.report.plan.adoption import adoption_document
 from tenantry.report.plan.data_loss import all_risks, rolls_back
@@ -12,7 +13,7 @@ from tenantry.words import timestamp
 
 
 def document(plan: Plan) -> Json:
-    preview = plan.preview
+    preview, times = plan.preview, finish(plan)
     return {
         "plan": plan.digest,
         "verdict": plan.verdict,
@@ -46,6 +47,10 @@ def document(plan: Plan) -> Json:
             for step in plan.steps
         ],
         "seconds": plan.seconds,
+        "starts_at": times and timestamp(times.start),
+        "steps_finish_at": times and timestamp(times.rollout),
+        "finishes_at": times and timestamp(times.everyone),
+        "calendar_changes": [fields(c, "message loosens names") for c in plan.calendar_changes],
         "checks": plan.checks and fields(plan.checks, "alarms functions central_alarms unwatched"),
         "migrations": [fields(m, "service id tenants irreversible") for m in plan.migrations],
         "left_out": [fields(left, "tenant reason counts") for left in plan.left_out],

@@ -19,6 +19,7 @@ from tenantry.report.outline import (
 )
 from tenantry.report.plan.access import access_section
 from tenantry.report.plan.adoption import adoption_section
+from tenantry.report.plan.calendar import calendar_section, timing_cards
 from tenantry.report.plan.data_loss import risks_section, rollback_card
 from tenantry.report.plan.findings import advice_section, findings_section
 from tenantry.report.plan.groups import GroupCards
@@ -48,6 +49,7 @@ def sections(plan: Plan, limit: int) -> list[Section]:
     failures = [] if findings else [Notice(text) for text in plan.preview.likely_failures]
     found = [
         _notices("blockers", "What blocks this plan", plan.blockers, Tone.BAD, limit),
+        calendar_section(plan, limit),
         findings_section(findings, limit),
         _notices("warnings", "Warnings", [*failures, *plan.warnings], Tone.WARN, limit),
         _promotion(plan),
@@ -142,7 +144,7 @@ def _steps(plan: Plan, limit: int) -> Section:
         lines = first_lines(plan.steps, max(limit, 20), _step)
         notes = (f"Forecast: {plan.forecast_basis}",) if plan.forecast_basis else ()
         cards.append(Card(notes=notes, lines=lines, on_request=_route(plan)))
-    cards += (*_checks(plan), *rollback_card(plan))
+    cards += (*timing_cards(plan, limit), *_checks(plan), *rollback_card(plan))
     if plan.migrations:
         cards.append(Card("Migrations", lines=first_lines(plan.migrations, limit, migration)))
     aside = f"about {duration(plan.seconds)}" if plan.seconds else ""

@@ -49,6 +49,8 @@ def changed_overrides(move: Move, secrets: Collection[str]) -> list[OverrideChan
 
 def step_of(move: Move, plan: Plan) -> str | None:
     """Names the step that does most to an instance. Its wave, if it has one."""
+    if move.scheduled:
+        return StepKind.SCHEDULE
     if move.takeover:
         return move.wave
     own = {"update": move.step_name, "onboard": StepKind.ONBOARD, "remove": StepKind.REMOVE}
@@ -62,7 +64,7 @@ def tone(plan: Plan) -> Tone:
     """A plan is green only if it is ready, and neither loses data nor has a serious finding."""
     if plan.verdict is not Verdict.READY:
         return Tone.BAD if plan.verdict is Verdict.BLOCKED else Tone.PLAIN
-    is_risky = tenants_at_risk(plan) or any(finding_headlines(plan.preview))
+    is_risky = _loosens(plan) or tenants_at_risk(plan) or any(finding_headlines(plan.preview))
     return Tone.WARN if is_risky or why_no_rollback(plan) else Tone.GOOD
 
 
@@ -96,7 +98,13 @@ def _only_migrates(plan: Plan) -> bool:
     return bool(plan.migrations) and not any(g.changes or g.interim or g.other for g in groups)
 
 
+def _loosens(plan: Plan) -> bool:
+    return any(change.loosens for change in plan.calendar_changes)
+
+
 def _dangers(plan: Plan) -> Iterator[str]:
+    if _loosens(plan):
+        yield "lifts or loosens a freeze or a window"
     if deleted := [clip(risk.tenants[0], 40) for risk in deletions(plan)]:
         who = f"{count(len(deleted), 'tenant')} ({abbreviate(deleted, 2)})"
         yield f"deletes the stack and data of {who}"
@@ -139,6 +147,10 @@ def _caveats(plan: Plan) -> Iterator[str]:
         most = max(migration.tenants for migration in plan.migrations)
         who = f" in {count(most, 'tenant')}" if _only_migrates(plan) else ""
         yield f"runs {count(len(plan.migrations), 'migration')}{how}{who}"
+    if scheduled := {move.tenant for move in plan.moves if move.scheduled}:
+        yield f"{count(len(scheduled), 'tenant')} scheduled"
+    if plan.calendar_changes and not _loosens(plan):
+        yield "adds or tightens a freeze or a window"
     if plan.left_out:
         yield f"{count(len({left.tenant for left in plan.left_out}), 'tenant')} left out"
     if disputed := sum(g.confirmation.status == "disagrees" for g in plan.preview.groups):

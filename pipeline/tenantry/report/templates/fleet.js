@@ -45,6 +45,7 @@ const VIEWS = {
       current: CALM, deploying: ["circle", "blue"], behind: ["triangle", "amber"], failed: ["cross", "red"],
       inoperable: ["diamond", "red"], suspended: ["dash", "slate"], held: ["pause", "violet"],
       retired: IDLE, "no file": ["ring", "slate"], unadopted: ["ring", "blue"],
+      scheduled: ["pause", "blue"],
     },
   },
   release: { kind: (tenant) => (releaseOf(tenant) in releaseLooks ? releaseOf(tenant) : "older"), looks: releaseLooks },

@@ -286,6 +286,29 @@ def _codepipeline(call: HttpCall) -> Iterator[Access]:
     yield Access(call.action, call.arn(path) if path else "*")
 
 
+def _events(call: HttpCall) -> Iterator[Access]:
+    if call.action != "events:PutEvents":
+        yield Access(call.action, call.resource)
+    for entry in call.arguments.get("Entries", ()):
+        bus = entry.get("EventBusName", "default")
+        arn = call.arn(bus if bus.startswith("arn:") else f"event-bus/{bus}")
+        yield Access(call.action, arn, {"events:source": [entry.get("Source")]})
+
+
+def _scheduler(call: HttpCall) -> Iterator[Access]:
+    _, kind, name = [*call.path.split("/"), "", ""][:3]
+    verb = {"POST": "Create", "PUT": "Update", "DELETE": "Delete", "GET": "Get"}.get(call.method)
+    if kind != "schedules" or not name:
+        yield Access(call.action, call.resource)
+        return
+    given = json.loads(call.body or b"{}")
+    group = given.get("GroupName") or call.arguments.get("groupName", "default")
+    arn = f"arn:{call.partition}:scheduler:{call.region}:{call.account}:schedule/{group}/{name}"
+    yield Access(f"scheduler:{verb}Schedule", arn)
+    if role := given.get("Target", {}).get("RoleArn"):
+        yield Access("iam:PassRole", role, {"iam:PassedToService": "scheduler.amazonaws.com"})
+
+
 def _organizations(call: HttpCall) -> Iterator[Access]:
     organization, given = host.context.organization, call.arguments
     prefix = f"arn:{call.partition}:organizations::{organization.management}"
@@ -307,5 +330,7 @@ _BY_SERVICE: dict[str, Callable[[HttpCall], Iterator[Access]]] = {
     "logs": _logs,
     "codebuild": _codebuild,
     "codepipeline": _codepipeline,
+    "events": _events,
+    "scheduler": _scheduler,
     "organizations": _organizations,
 }

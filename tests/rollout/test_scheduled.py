@@ -1,0 +1,220 @@
+"""Tenants with windows of their own. The simulation starts on a Friday at 08:00 UTC."""
+
+from dataclasses import replace
+
+import pytest
+from tenantry.emulator.simulation import Trouble
+from tenantry.errors import Blocked
+from tenantry.model.calendar import ALWAYS, Freeze, Window
+from tenantry.model.parameters import Parameter
+from tenantry.model.settings import TenantState, Wave
+from tenantry.report import plan as report
+from tenantry.report.fleet import page
+from tenantry.state.lock import Lock
+from tenantry.workflows import prune, recovery
+from tenantry.workflows.status import read_fleet
+
+from benchmarks import windows as benchmark
+from tests.rollout.test_windows import DAY, HOUR, V2, status
+from tests.rollout.world import EITHER_WAY, TABLE, Killed, World, accounts, said, shop
+
+SUNDAY = Window(("sun",), 2 * 60, 180, "Asia/Tokyo")
+V3 = shop(3)
+
+
+def fleet(first=None, **settings):
+    world = World(3, first, **settings)
+    world.edit("t2", window=SUNDAY)
+    world.apply()
+    return world
+
+
+def scheduled(**settings):
+    world = fleet(**settings)
+    result = world.apply_through_pipeline(V2)
+    assert (result.outcome, result.done, result.scheduled) == ("complete", ("t0", "t1"), ("t2",))
+    return world
+
+
+def outcomes(world):
+    return [result.outcome for result in world.wake_up()]
+
+
+def instance(world):
+    return status(world)["tenants"][2]["instances"][0]
+
+
+@EITHER_WAY
+def test_it_is_scheduled_and_gets_the_release_in_its_window(switches):
+    world = scheduled(switches=switches, window=Window(("fri",)))
+    shown, view = instance(world), read_fleet(world.aws, world.roster)
+    assert (shown["status"], shown["scheduled_for"]) == ("scheduled", "2027-01-16T17:00:00Z")
+    assert "2027-01-16 17:00 UTC" in page.html(view) and not view.tenants[2].needs_attention
+    assert world.ledger.head().proven == V2.digest and world.plan(V2).verdict == "empty"
+    assert outcomes(world) == ["complete"]
+    assert [SUNDAY.is_open(at) for at in world.starts("t2")] == [True]
+    assert instance(world)["status"] == "current" and world.sim.wakes.next is None
+    world.assert_ledger_is_true()
+
+
+def test_the_plan_says_who_is_scheduled_and_for_when():
+    plan = fleet().plan(V2)
+    document = report.document(plan)
+    assert "1 tenant scheduled" in document["headline"]
+    assert document["finishes_at"] == "2027-01-16T17:05:00Z"
+    assert [each["step"] for each in document["instances"]] == ["rest", "rest", "schedule"]
+    assert "scheduled for 2027-01-16 17:00 UTC" in report.html(plan)
+
+
+def test_a_window_that_is_open_is_used_at_once():
+    world = fleet()
+    world.edit("t2", window=Window(("fri",)))
+    result = world.apply(V2)
+    assert (result.outcome, len(result.done), result.scheduled) == ("complete", 3, ())
+
+
+@pytest.mark.parametrize("sign", ["alarms", "unhealthy", "breaks"])
+def test_it_is_judged_and_rolled_back_by_itself_and_keeps_a_new_table(sign):
+    world, release = fleet(), shop(2, resources={"Orders": TABLE})
+    world.apply(release)
+    world.faults(**{sign: (Trouble(accounts("t2"), release.root),)})
+    assert outcomes(world) == ["partial"]
+    assert world.on(release) == {"t0", "t1"} and not world.deleted_tables
+    assert instance(world)["status"] == "failed" and "Partial" in world.sim.notices[-1]["Subject"]
+
+
+def test_a_change_that_outlasts_its_window_goes_on_in_the_next():
+    world = fleet(tenant_seconds=1500)
+    short = replace(SUNDAY, minutes=20)
+    world.edit("t2", window=short, overrides={"Locale": "ja"})
+    world.apply(release := shop(2, {"Locale": Parameter(default="en")}))
+    assert outcomes(world) == ["complete"] * 3
+    assert len(world.on(release)) == 3 and all(map(short.is_open, world.starts("t2")))
+
+
+def test_a_newer_plan_replaces_what_was_scheduled_unless_it_is_rolled_back():
+    world = scheduled()
+    world.apply(V3)
+    world.faults(alarms=(Trouble(None, shop(4).root),))
+    assert world.apply(shop(4)).outcome == "rolled_back"
+    assert outcomes(world) == ["complete"]
+    assert len(world.on(V3)) == 3 and len(world.starts("t2")) == 1
+
+
+def test_an_approved_hold_cancels_it():
+    world = scheduled()
+    world.edit("t2", state=TenantState.HELD)
+    assert "Cancel" in world.plan(V2).steps[0].summary
+    world.apply(V2)
+    assert (outcomes(world), world.starts("t2")) == ([], [])
+
+
+def test_a_rollback_cancels_it_and_needs_no_window():
+    world = scheduled()
+    world.carry_out(recovery.plan_rollback(world.context()))
+    assert (outcomes(world), world.touched) == ([], {"t0", "t1"})
+    world.apply(V3)
+    world.wake_up()
+    world.sim.clock.sleep(DAY)
+    world.carry_out(recovery.plan_rollback(world.context()))
+    assert len(world.on(world.first)) == 3
+
+
+def test_a_rollback_of_values_that_have_not_arrived_leaves_the_release():
+    world = scheduled()
+    world.wake_up()
+    world.sim.clock.sleep(DAY)
+    world.edit("t2", overrides={"Days": "7"})
+    assert world.apply(V2).scheduled == ("t2",)
+    world.carry_out(recovery.plan_rollback(world.context()))
+    assert (outcomes(world), len(world.on(V2))) == ([], 3)
+
+
+def test_a_freeze_holds_it_once_approved_unless_it_was_expedited():
+    world = scheduled()
+    world.configure(freezes=(frozen := Freeze(world.started, world.started + 5 * DAY),))
+    world.apply(V2)
+    assert world.sim.wakes.next > frozen.end
+    world.carry_out(world.plan(V3), expedite="a fix")
+    assert outcomes(world) == ["complete"]
+    [started] = world.starts("t2")
+    assert frozen.covers(started) and SUNDAY.is_open(started)
+
+
+def test_taking_its_window_away_is_shown_and_updates_it_with_the_fleet():
+    world = scheduled()
+    world.edit("t2", window=None)
+    plan = world.plan(V2)
+    assert "loosens" in report.headline(plan) and plan.calendar.window == ALWAYS
+    assert world.carry_out(plan).done == ("t2",) and world.sim.wakes.next is None
+
+
+def test_a_stack_that_was_changed_by_hand_is_left_alone():
+    world = scheduled()
+    world.set_by_hand("t2", Days="9")
+    assert outcomes(world) == [] and len(world.starts("t2")) == 1
+    assert "cancelled" in world.sim.notices[-1]["Subject"]
+    assert world.apply(V2).done == ("t2",)
+
+
+def test_its_update_leaves_a_waiting_plan_good():
+    world = scheduled()
+    world.edit("t1", overrides={"Days": "7"})
+    values = world.plan(V2)
+    world.wake_up()
+    assert world.carry_out(values).outcome == "complete"
+
+
+def test_a_waiting_plan_does_not_move_it_from_a_state_that_it_did_not_preview():
+    world = scheduled()
+    release, rollback = world.plan(V3), recovery.plan_rollback(world.context())
+    world.wake_up()
+    with pytest.raises(Blocked, match="stale"):
+        world.carry_out(rollback)
+    result = world.carry_out(release)
+    assert (result.outcome, world.on(V2)) == ("partial", {"t2"})
+    assert "tenantry retry" in result.failures[0].summary
+    assert world.carry_out(recovery.plan_retry(world.context())).done == ("t2",)
+
+
+def test_an_approved_plan_outwaits_scheduled_updates_that_hold_the_lock():
+    world = World(2)
+    plan, lock = world.plan(V2), Lock(world.aws, "the scheduled updates", brief=True)
+    lock.acquire()
+    for seconds in range(60, HOUR, 60):
+        world.later(seconds, lock.renew)
+    assert world.carry_out_through_pipeline(plan, V2).outcome == "complete"
+
+
+def test_it_is_in_no_wave_and_proves_nothing():
+    world = fleet(waves=(Wave("early"),))
+    world.edit("t2", wave="early")
+    assert "without a window of its own" in said(world.plan(V2).warnings)
+    world.edit("t0", window=SUNDAY), world.edit("t1", window=SUNDAY)
+    assert "No tenant can prove" in said(world.plan(V2).blockers)
+
+
+def test_prune_keeps_what_it_will_pass_through():
+    world = fleet()
+    world.edit("t2", overrides={"Locale": "ja"})
+    world.apply(shop(2, {"Locale": Parameter(default="en")}))
+    prune.delete_garbage(world.context(), prune.find_garbage(world.context(), 0, 0), 0, 0)
+    assert outcomes(world) == ["complete"]
+
+
+@pytest.mark.parametrize("write", range(1, 20, 2))
+def test_a_killed_update_is_finished_and_judged(write):
+    world = scheduled()
+    world.faults(alarms=(Trouble(accounts("t2"), V2.root),))
+    world.kill_at("PutItem", write)
+    with pytest.raises(Killed):
+        world.wake_up()
+    world.wake_up()
+    world.assert_ledger_is_true()
+    assert instance(world)["status"] == "failed" and world.on(world.first) == {"t2"}
+
+
+def test_many_windows_across_a_change_of_daylight_saving():
+    measured = benchmark.measure(tenants=60, windows=20)
+    assert (measured.updated, measured.outside, measured.idle_builds) == (60, 0, 0)
+    assert measured.clock_changes and abs(measured.forecast_error) < 0.1
