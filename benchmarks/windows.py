@@ -119,10 +119,10 @@ if __name__ == "__main__":
     given, started = parser.parse_args(), time.perf_counter()
     found = measure(given.tenants, given.windows, given.own)
     print(
-        f"{found.updated:,} of {given.tenants:,} tenants updated, {found.outside} outside a window, "
-        f"in {duration(found.seconds)}, while the clocks changed in {found.clock_changes} zones.\n"
-        f"{found.builds} builds ran for {duration(found.build_seconds)}, {found.idle_builds} of them "
-        f"for nothing, and none for more than {duration(found.longest_idle)} outside its windows.\n"
+        f"{found.updated:,} of {given.tenants:,} tenants updated, {found.outside} outside their "
+        f"windows, in {duration(found.seconds)}. Clocks changed in {found.clock_changes} zones.\n"
+        f"{found.builds} builds ran for {duration(found.build_seconds)}, {found.idle_builds} for "
+        f"nothing, and at most {duration(found.longest_idle)} outside their windows.\n"
         f"The forecast was off by {found.forecast_error:+.2%}, and by {found.steps_error:+.2%} for "
         f"the waves.\nIt took {time.perf_counter() - started:.0f} s of real time."
     )

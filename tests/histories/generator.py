@@ -28,6 +28,8 @@ def generate(seed):
     history, fixes = generator.history(), Generator(f"hot fixes {seed}")
     if fixes.chance(0.3):
         history = fixes.with_hot_fixes(history, generator.themes)
+    if (windows := Generator(f"windows {seed}")).chance(0.3):
+        history = windows.with_windows(history, generator)
     if moves.chance(0.25):
         return moves.with_moves(history)
     adopts = moves.chance(0.3) and not generator.secret
@@ -62,6 +64,31 @@ class Generator(Random):
                     steps.append(["bad_code", self.choice(EFFECTS), self.choice([None, "t1"])])
                 steps.append(["apply", self.options(), []])
         return history | {"steps": steps}
+
+    def with_windows(self, history, base):
+        """Sets windows and freezes ahead of some applies, and lets AWS wake what is parked."""
+        steps, self.themes = [], base.themes
+        self.size, self.parameters, self.secret = base.size, base.parameters, base.secret
+        for step in history["steps"]:
+            while step[0] == "apply" and self.chance(0.55):
+                steps.append(self.calendar_edit())
+            steps.append(step)
+            while step[0] in ("apply", "apply_saved", "retry", "save_plan") and self.chance(0.45):
+                wake = ["wake", self.choice([0.1, 2, 30]), self.during()]
+                steps.append(self.one_of((6, wake), (1, ["resume"]), (1, ["lose_wake_up"])))
+        waves = "confirmed" if self.chance(0.25) else history["setup"]["waves"]
+        return {"setup": history["setup"] | {"waves": waves}, "steps": steps}
+
+    def calendar_edit(self):
+        # Times are minutes from now. With -12 a window of 15 is about to stop starting tenants.
+        opens = self.choice([-12, -12, -1, 20, 300])
+        return self.one_of(
+            (3, ["window", None, opens]),
+            (6, ["window", self.tenant(), opens]),
+            (2, ["window", self.tenant_or_all(), None]),
+            (2, ["freeze", self.choice([-5, 3, 15]), self.choice([30, 2000])]),
+            (1, ["lift_freezes"]),
+        )
 
     def with_moves(self, history):
         """Gives the fleet one more table, and renames or moves it ahead of some applies."""

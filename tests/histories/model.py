@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import NamedTuple
 
 from tenantry.emulator.simulation import Faults
@@ -10,6 +12,7 @@ from tenantry.model.parameters import effective_values
 from tenantry.model.plan import Plan
 from tenantry.model.settings import TenantState
 
+from tests.histories.calendars import Calendars
 from tests.histories.commits import Templates
 from tests.rollout.world import account
 
@@ -41,6 +44,7 @@ class Approved:
     entries: frozenset  # of the acknowledgements: each a resource and a fingerprint
     held: frozenset  # accounts
     faults: Faults
+    expedited: bool = False
     edited: set = field(default_factory=set)  # instances that the console has reached since
 
 
@@ -51,6 +55,9 @@ class Model:
         self._has_moving_table = "Books" in self.templates.resources(world.first.root)
         self.migrations = MigrationModel(self)
         self.approved = {}  # by digest
+        self.calendars = Calendars(world)
+        self._parents = {}  # the approved plan of each that makes scheduled updates, by digest
+        self._is_waking = False
         self.current = None  # the plan that a command is carrying out
         self.handed_over = None  # the plan that the pipeline's action works for
         self.ledger_is_damaged = self.ledger_was_lost = False
@@ -95,7 +102,23 @@ class Model:
         values = effective_values(release.parameters, overrides)
         return Run(release.root, used_values(release.root_template, values), release.tags)
 
+    def approval_of(self, digest):
+        return self.approved[self._parents.get(digest, digest)]
+
+    def approving_calendar(self, deploys_files):
+        return self.calendars.approving() if deploys_files else nullcontext()
+
+    @contextmanager
+    def waking(self):
+        self._is_waking = True
+        try:
+            yield
+        finally:
+            self._is_waking = False
+
     def approve(self, plan):
+        if plan.amends:
+            return self.approved[plan.amends]
         if plan.digest not in self.approved:
             world = self.world
             self.approved[plan.digest] = Approved(
@@ -120,6 +143,7 @@ class Model:
     def forget_ledger(self):
         """Nothing can lead a restored ledger to a stack that is not in the set."""
         self.ledger_is_damaged = self.ledger_was_lost = True
+        self.calendars.forget()
         in_set = {instance.stack_id for instance in self.sim.stack_set.active_instances()}
         self._given_up |= {stack.id for stack in self.live_stacks()} - in_set
 
@@ -134,6 +158,19 @@ class Model:
         self._own_new_operations(self.current)
         self.templates.on_call(call)
         self.migrations.on_call(call)
+        self._follow_open_rollout(call)
+
+    def _follow_open_rollout(self, call):
+        """Finds the approval that a wake-up or a scheduled update acts under. It must have one."""
+        request = call.request
+        if call.operation == "PutObject" and request["Key"].startswith("plans/"):
+            stored = json.loads(request["Body"])
+            if stored["scheduled_by"]:
+                self._parents[stored["digest"]] = stored["scheduled_by"]
+        if call.operation == "PutItem" and request["Item"]["pk"]["S"] == "head":
+            rollout = json.loads(request["Item"]["body"]["S"])["rollout"]
+            if rollout and (self._is_waking or rollout["plan"] in self._parents):
+                self.current = self.approval_of(rollout["plan"])
 
     def _own_new_operations(self, owner):
         stack_set = self.sim.stack_set
@@ -184,10 +221,27 @@ class Model:
             if owner is not CONSOLE:
                 self._check_adoption(stack, old, new, deployed.since)
                 self._check_change(owner, stack, old, new)
+                self._check_time(owner, key, old, new, deployed.since)
         if stack.run and stack.status == "DELETE_COMPLETE" and stack.id not in self._deleted:
             self._deleted.add(stack.id)
             if self.live.moved_into(stack) or not self.templates.is_shell(stack.run):
                 self._check_deletion(key)
+
+    def _check_time(self, owner, key, old, new, ended):
+        """No tenant starts on its way forward outside its window, in a freeze, or while held."""
+        previewed, plan = owner.previewed[key], owner.plan
+        may_go_back = any(pair == (new, old) for pair in combinations(previewed, 2))
+        may_go_back = may_go_back or (old and old not in previewed)
+        is_scheduled = owner.moves[key].scheduled
+        if may_go_back or not (is_scheduled or (plan.follows_calendar and not plan.adoption)):
+            return
+        visits = (visit for operation, _ in self.operations for visit in operation.visits)
+        at = next(v.started for v in visits if (v.account, v.region, v.ended) == (*key, ended))
+        possible = self.calendars.at(at)
+        if not any(each.allows(key[0], at, owner.expedited, not old) for each in possible):
+            self.fail("started_outside_window", f"{name_of(key)} at {at}, with {possible}")
+        if is_scheduled and all(key[0] in each.held for each in possible):
+            self.fail("held_tenant_updated_on_schedule", name_of(key))
 
     def _check_adoption(self, stack, old, new, at):
         """A release arrives only after the resources, and the empty stacks never come back."""
@@ -317,12 +371,31 @@ class Model:
                 real, wanted = self.runs(key), self._wanted(release, tenant.overrides)
                 if tenant.adopt and (real is None or self.templates.is_shell(real)):
                     continue  # the plan names it, and only `adopt` may change it
+                if tenant.window and real and real != wanted and self._will_be_updated(key):
+                    continue
                 if real != wanted:
                     kind = "green_after_console_edit" if key in edited else "green_but_behind"
                     real, wanted = map(self.templates.describe, (real, wanted))
                     self.fail(kind, f"{name_of(key)} runs {real}, and not {wanted}")
-                else:
+                elif not (tenant.window and self._will_be_updated(key)):
                     self.migrations.check_finished(self.stack(key), release)
+
+    def _will_be_updated(self, key):
+        instance = self.world.instance(tenant_of(key), key[1])
+        return bool(instance and instance.scheduled) and self.sim.wakes.next is not None
+
+    def check_scheduled(self, result):
+        """A scheduled update is judged: its tenant is not left with trouble that it brought."""
+        approved = self.approval_of(result.rollout.plan)
+        for key, move in approved.moves.items():
+            ran, runs = approved.ran[key], self.runs(key)
+            if move.tenant not in result.done or key in approved.edited or not (ran and runs):
+                continue
+            lasting = [t for t in self.sim.faults.alarms if t in approved.faults.alarms]
+            was_well = not any(t.matches(*key, *ran[:2]) for t in self.sim.faults.alarms)
+            is_troubled = any(t.matches(*key, *runs[:2]) for t in lasting)
+            if was_well and is_troubled and key[0] not in self.ever_unreadable:
+                self.fail("bad_scheduled_update_passes", name_of(key))
 
     def check_rolled_back(self, approved):
         for key, move in approved.moves.items():

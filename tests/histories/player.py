@@ -5,12 +5,14 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from botocore.exceptions import ClientError
 from tenantry.emulator.simulation import Faults, LostReply, Simulation, Switches, Trouble
 from tenantry.errors import TenantryError
+from tenantry.model.calendar import ALWAYS, Freeze, Window
 from tenantry.model.names import TenantRole
 from tenantry.model.outcome import RolloutResult
 from tenantry.model.settings import TenantState, Wave
@@ -18,6 +20,7 @@ from tenantry.state.lock import LEASE_SECONDS
 from tenantry.state.snapshot import read_snapshot
 from tenantry.state.store import Store
 from tenantry.workflows import adopt, apply, ledger, plan, prune, recovery
+from tenantry.workflows.wake import wake
 
 from tests.adoption.simulated import AdoptingSimulation
 from tests.histories.commits import BadCode, Commit, release_of
@@ -30,9 +33,11 @@ WAVES = {
     "none": (),
     "canary": (Wave("canary", bake_seconds=1),),
     "two": (Wave("canary"), Wave("early", percent(34), bake_seconds=1)),
+    "confirmed": (Wave("canary", confirm=True),),
 }
 CALLS_BEFORE_RESUME = 4_000  # a restored ledger may hold a pause that nobody remembers
 MAX_CALLS = 20_000
+MAX_WAKE_UPS = 8  # in one step; one that keeps failing is repeated for ever
 
 
 class Player:
@@ -173,6 +178,23 @@ class Player:
 
     def wave(self, who, name):
         self.world.edit(who, wave=name)
+
+    def window(self, who, opens):
+        """Gives a tenant, or with None the fleet, 15 minutes a day. None takes the window away."""
+        start = int(self.sim.clock.now() // 60 + (opens or 0)) % 1440
+        window = None if opens is None else Window(start=start, minutes=15)
+        if who is None:
+            self.world.configure(window=window or ALWAYS)
+        for tenant in self._named(who) if who else ():
+            self.world.edit(tenant.name, window=window)
+
+    def freeze(self, begins, minutes):
+        start = self.sim.clock.now() + 60 * begins
+        added = Freeze(start, start + 60 * minutes)
+        self.world.configure(freezes=(*self.world.fleet.rollout.freezes, added))
+
+    def lift_freezes(self):
+        self.world.configure(freezes=())
 
     def allow_live_values(self):
         """Takes out of the fleet's and the tenants' files what disagrees with the old stacks."""
@@ -321,10 +343,23 @@ class Player:
             made = self._plan(partial(plan.plan_release, settle=True), options)
             self._carry_out(made, options, deploys_files=True)
 
+    def wake(self, hours, during=()):
+        """Lets time pass, and runs the wake step whenever AWS would. The first meets `during`."""
+        for _ in islice(self.sim.wakes.builds(self.sim.clock.now() + hours * 3600), MAX_WAKE_UPS):
+            self._calls.clear()
+            with self._command(during), self._carrying_out(None), self.model.waking():
+                for result in wake(self._context()):
+                    self.outcomes[f"woken and {result.outcome}"] += 1
+                    self._ended(result, self.model.approved.get(result.rollout.plan))
+            during = ()
+
+    def lose_wake_up(self):
+        next(self.sim.wakes.builds(), None)
+
     def save_plan(self):
         with self._command():
             made = self._plan(plan.plan_release, ["acknowledge"])
-            self._saved_plan = made.digest if made.verdict == "ready" else None
+            self._saved_plan = made.digest if made.is_applicable else None
 
     def apply_saved(self, options=(), during=()):
         if self._saved_plan:
@@ -399,10 +434,10 @@ class Player:
     def _end(self, command):
         with self._standing_aside():
             rollout = self.world.ledger.head().rollout
-        with self._carrying_out(rollout and self.model.approved[rollout.plan]) as approved:
+        with self._carrying_out(rollout and self.model.approval_of(rollout.plan)) as approved:
             result = command(self._context(), "")
         if isinstance(result, RolloutResult):
-            self._ended(result, approved)
+            self._ended(result, approved if result.rollout.plan in self.model.approved else None)
 
     # What a second person does while a command runs
 
@@ -416,7 +451,8 @@ class Player:
 
     def expedite(self):
         with self._standing_aside(), suppress(TenantryError):
-            apply.expedite(self._context(), "it is urgent")
+            rollout = apply.expedite(self._context(), "it is urgent").rollout
+            self.model.approval_of(rollout.plan).expedited = True
             self.outcomes["expedited while running"] += 1
 
     def pause(self, seconds):
@@ -452,19 +488,21 @@ class Player:
         self._tell(*(f"{notice.message} {notice.fix}" for notice in notices))
         self._tell(*(f"{left.tenant} is left out: {left.reason}" for left in made.left_out))
         edited = ()
-        if made.verdict != "ready":
+        if not made.is_applicable or made.blockers_at(self.sim.clock.now(), "expedite" in options):
             behind = made.verdict == "empty" and any(left.counts for left in made.left_out)
             self.outcome = "partial" if behind else str(made.verdict)
         else:
             with self._standing_aside():
                 approved = self.model.approve(made)
-            with self._carrying_out(approved):
+            approved.expedited |= "expedite" in options
+            with self._carrying_out(approved), self.model.approving_calendar(deploys_files):
                 result = (roll_out or self._roll_out)(made, options, deploys_files)
             self._ended(result, approved)
             self.outcome, edited = str(result.outcome), approved.edited
         if deploys_files and self.outcome in ("complete", "empty"):
             self.model.check_stacks()
-            self.model.check_everyone_current(self.release, self._suspended, edited)
+            with self._standing_aside():
+                self.model.check_everyone_current(self.release, self._suspended, edited)
 
     def _roll_out(self, made, options, deploys_files):
         expedite = "expedite: it is urgent" if "expedite" in options else None
@@ -477,6 +515,9 @@ class Player:
     def _ended(self, result, approved):
         self._tell(*result.lines())
         self.model.check_stacks()
+        if approved is None:  # it made scheduled updates
+            self.model.check_scheduled(result)
+            return
         if result.outcome == "rolled_back":
             self.model.check_rolled_back(approved)
         if result.rollout.superseded:
@@ -558,7 +599,9 @@ class Player:
         calls["any"] += 1
         calls["write"] += call.mutates
         calls[call.operation] += 1
-        if calls["any"] == CALLS_BEFORE_RESUME:
+        if call.operation == "Publish" and "waits for you" in call.request["Subject"]:
+            self.world.later(5, self.resume)
+        if calls["any"] % CALLS_BEFORE_RESUME == 0:
             self.world.later(0, self.resume)
         if calls["any"] > MAX_CALLS:
             raise Violation("endless_run", f"its calls were {calls.most_common(5)}")

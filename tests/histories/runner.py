@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tests.histories.model import Violation
 from tests.histories.player import Player
 
-MAX_ROUNDS = 8
+MAX_ROUNDS = 10
 SIMPLEST = {
     "switches": [],
     "waves": "none",
@@ -56,7 +56,7 @@ def converge(player):
 def follow_messages(player):
     for _ in range(MAX_ROUNDS):
         player.play(["apply", ["acknowledge"]])
-        if player.outcome == "empty" and not advice(player):
+        if player.outcome == "empty" and not advice(player) and player.sim.wakes.next is None:
             return True
         messages, steps = player.messages, advice(player)
         for step in steps:
@@ -84,8 +84,14 @@ def advice(player):
         "The release cannot run": ["allow_live_values"],
     }
     steps = [step for command, step in named.items() if command in text]
+    if player.sim.wakes.next is not None:
+        steps.insert(0, ["wake", 100])
     if player.outcome != "blocked":
         return steps
+    if "Wait until it has ended" in text:
+        steps.append(["wait", 2100 * 60])
+    if "Take `window` out" in text:
+        steps += (["window", t.name, None] for t in tenants if t.state == "active")
     if "`state: active`" in text or "Push it first" in text:  # a held tenant proves no push
         steps += (["state", t.name, "active"] for t in tenants if t.state == "held")
     for wave in re.findall(r"Wave (\w+) cannot pass", text):

@@ -63,7 +63,7 @@ def test_only_build_reads_its_buildspec_from_the_repository(template):
     build = projects.pop(NAMES.project("build"))
     assert build["Source"]["BuildSpec"] == "buildspec.yml"
     assert build["Cache"]["Type"] == "S3"
-    assert len(projects) == 7
+    assert len(projects) == 8
     for project in projects.values():
         assert json.loads(project["Source"]["BuildSpec"])["phases"]
         assert project["Cache"] == {"Type": "NO_CACHE"}

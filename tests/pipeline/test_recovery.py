@@ -1,7 +1,10 @@
 """Rollouts that overlap, go stale, fail or die. Each test starts where the one before it ended."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from botocore.exceptions import ClientError
+from tenantry.model.calendar import DAYS
 
 from tests.pipeline.fleet import (
     ACCOUNTS,
@@ -18,7 +21,6 @@ ACME, BIRCH, CEDAR = ACCOUNTS.values()
 CONNECTION = NAMES.arn("codeconnections", "connection/00000000-0000-0000-0000-000000000000")
 SOURCE = f'source: {{repository: acme/shop, connection: "{CONNECTION}"}}'
 UNATTENDED = rollout("{max_concurrent: 100%, waves: [{name: canary}]}", SOURCE)
-CONFIRMED = rollout("{max_concurrent: 100%, waves: [{name: canary, confirm: true}]}", SOURCE)
 BAKED = rollout("{max_concurrent: 100%, waves: [{name: canary, bake: 1h}]}", SOURCE)
 
 
@@ -30,37 +32,53 @@ def installation(tmp_path_factory):
         yield fleet
 
 
-def test_two_pushes_never_interleave(fleet):
-    earlier = fleet.approve(fleet.push(service("v2") | CONFIRMED))
-    assert "canary has passed" in earlier["waiting"]
-    later = fleet.push(service("v3") | UNATTENDED, wait=False)
-    fleet.until(lambda: "Waiting for" in fleet.log(later, "Gate"))
+def wake_builds(fleet):
+    codebuild = fleet.client("codebuild")
+    ids = codebuild.list_builds_for_project(projectName=NAMES.project("wake"))["ids"]
+    builds = codebuild.batch_get_builds(ids=ids)["builds"] if ids else []
+    return [build["buildStatus"] for build in builds]
+
+
+def test_a_rollout_that_waits_for_a_window_or_a_person_is_parked(fleet):
+    opens = (datetime.now(UTC) + timedelta(days=3)).replace(
+        hour=0, minute=0, second=0, microsecond=0
+    )
+    settings = "max_concurrent: 100%, waves: [{name: canary, confirm: true}]"
+    closed = rollout(f"{{{settings}, window: {{days: [{DAYS[opens.weekday()]}]}}}}", SOURCE)
+    run = fleet.approve(fleet.push(service("v2") | closed))
+    assert run["parked"] and "window is closed" in run["waiting"]
+    execution = fleet.pipeline("get_pipeline_execution", pipelineExecutionId=run["execution"])
+    assert execution["pipelineExecution"]["status"] == "Stopped"
+    assert fleet.client("scheduler").get_schedule(Name=NAMES.project("wake"))["StartDate"] == opens
+
+    fleet.aws.control("scheduler/fire")  # too early, so it changes nothing
+    fleet.until(lambda: wake_builds(fleet) == ["SUCCEEDED"])
+    assert fleet.head().rollout.parked and fleet.versions() == ["v1"] * 3
+
+    fleet.run_as("approver", "expedite", "--reason", "It cannot wait")
+    assert "canary has passed" in fleet.wait(run)["waiting"]
+    fleet.until(lambda: wake_builds(fleet) == ["SUCCEEDED"] * 2)
     assert fleet.versions() == ["v2", "v1", "v1"]
-
-    fleet.run_as("approver", "resume")
-    assert fleet.wait(earlier)["status"] == "Succeeded"
-    later = fleet.wait(later)
-    assert (waits_at(later), fleet.versions()) == ("Fleet", ["v2"] * 3)
+    assert fleet.run_as("approver", "resume")["driven"]
+    assert (fleet.wait(run)["status"], fleet.versions()) == ("Succeeded", ["v2"] * 3)
 
 
-def test_pause_holds_the_next_wave_and_supervise_outlasts_the_action(fleet):
-    before = fleet.operations()
-    with fleet.faults(paused=[ACME]):
-        fleet.approve(fleet.wait(), expect=None)
-        fleet.until(lambda: fleet.operations() != before)
-        fleet.run_as("approver", "pause", "--reason", "Lunch")
-    run = fleet.wait()
-    assert "paused" in run["waiting"] and fleet.versions() == ["v3", "v2", "v2"]
-
+def test_two_pushes_never_interleave_and_supervise_outlasts_the_action(fleet):
+    earlier, before = fleet.push(service("v3") | UNATTENDED), fleet.operations()
+    assert "loosens" in earlier["approval"]["message"]
     with fleet.aws.switched(stack_set_action_seconds=0):
-        fleet.run_as("approver", "resume")
-        ended = statuses(fleet.wait(run, expect=1))
+        with fleet.faults(paused=[ACME]):
+            fleet.approve(earlier, expect=None)
+            fleet.until(lambda: fleet.operations() != before)
+            later = fleet.push(service("v4"), wait=False)
+            fleet.until(lambda: "Waiting for" in fleet.log(later, "Gate"))
+        ended = statuses(fleet.wait(earlier, expect=1))
     assert (ended["Fleet.FanOut"], ended["Fleet.Supervise"]) == ("Failed", "Succeeded")
-    assert fleet.versions() == ["v3"] * 3
+    assert (waits_at(fleet.wait(later)), fleet.versions()) == ("Fleet", ["v3"] * 3)
 
 
 def test_an_approval_goes_stale_with_a_newer_push(fleet):
-    older = fleet.push(service("v4"))
+    older = fleet.wait()
     token = fleet.token(older)
     assert waits_at(fleet.push(service("v5"))) == "Fleet"
     assert (

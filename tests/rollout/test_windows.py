@@ -21,6 +21,7 @@ from tests.rollout.world import (
     World,
     accounts,
     migrating,
+    percent,
     said,
     shop,
 )
@@ -120,7 +121,7 @@ def test_a_plan_made_in_a_freeze_is_blocked_and_keeps_its_digest():
     assert plan.verdict == "blocked" and "Year end" in said(plan.blockers)
     world.sim.clock.sleep(HOUR)
     assert world.plan(V2).digest == plan.digest
-    with pytest.raises(Blocked, match="--expedite|freeze"):
+    with pytest.raises(Blocked, match="There is a freeze"):
         world.carry_out_through_pipeline(plan, V2)
     assert world.carry_out_through_pipeline(plan, V2, "expedite: a fix").outcome == "complete"
 
@@ -204,6 +205,18 @@ def test_resume_carries_a_parked_rollout_on_even_if_a_wake_up_is_lost():
     assert sum("waits for you" in notice["Subject"] for notice in world.sim.notices) == 1
     assert apply.resume(world.context(), "").driven
     assert len(list(world.sim.wakes.builds())) == 1
+    apply.resume(world.context(), "")
+    assert [result.outcome for result in world.wake_up()] == ["complete"]
+
+
+@pytest.mark.parametrize("seconds", [100, 450])  # in Canary, and while the action runs
+def test_a_pause_parks_a_rollout_in_the_pipeline(seconds):
+    world = World(waves=(Wave("canary"),), max_concurrent=percent(17))
+    plan = world.plan(V2)
+    world.later(seconds, lambda: apply.pause(world.context(), "lunch"))
+    assert plan.route == "fleet"
+    assert world.carry_out_through_pipeline(plan, V2).outcome == "parked"
+    assert status(world)["rollout"]["state"] == "paused" and len(world.on(V2)) < 6
     apply.resume(world.context(), "")
     assert [result.outcome for result in world.wake_up()] == ["complete"]
 

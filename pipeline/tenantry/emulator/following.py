@@ -185,8 +185,8 @@ def _waiting(aws: Aws, rollout: Rollout) -> str | None:
         control = Control(rollout.id)
     asks = control.paused if rollout.waiting == PAUSED else control.confirmed < rollout.step
     if rollout.waits_until is not None:
-        asks = rollout.parked and aws.clock.now() < rollout.waits_until
-    return rollout.waiting if asks and not control.abort else None
+        asks = rollout.parked and aws.clock.now() < rollout.waits_until and not control.expedite
+    return rollout.waiting if asks and not (control.abort or control.supersede) else None
 
 
 def _waiting_approval(detail: Reply) -> Approval | None:

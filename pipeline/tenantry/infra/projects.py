@@ -12,7 +12,7 @@ from constructs import Construct
 
 from tenantry.aws.pipeline import PREFERENCES
 from tenantry.aws.wake import WAKE
-from tenantry.infra.permissions import CACHE, Permissions
+from tenantry.infra.permissions import CACHE, Permissions, merged
 from tenantry.infra.roles import acknowledge, role, title
 from tenantry.infra.spec import PipelineSpec
 from tenantry.model import formats
@@ -52,7 +52,7 @@ class Projects(Construct):
             "gate": permissions.gate(),
             "pipeline-preview": permissions.pipeline_preview(),
             "preview": permissions.preview(),
-            "rollout": permissions.rollout(),
+            "rollout": merged(permissions.rollout()),  # it is near IAM's limit otherwise
             "drift": permissions.drift(),
         }
         self._roles = {

@@ -27,7 +27,9 @@ def sealed(plan: Plan) -> Plan:
 def _needs_format_3(plan: Plan) -> bool:
     """Tells whether the plan has something that a version which reads format 2 would ignore."""
     has_windows = plan.calendar or plan.calendar_changes or plan.cancels or plan.scheduled_by
-    return bool(has_windows or plan.promotion) or any(blocker.expeditable for blocker in plan.blockers)
+    return bool(has_windows or plan.promotion) or any(
+        blocker.expeditable for blocker in plan.blockers
+    )
 
 
 def _content(plan: Plan) -> object:

@@ -31,7 +31,7 @@ def approve(context: Context, expected: str | None, reason: str, expedite: str |
     waiting = _waiting(context, expected)
     plan = find_plan(context.store, waiting.run.plan or "")  # the pipeline's own change has none
     rollout = context.ledger.head().rollout
-    if plan and not (rollout and rollout.plan == plan.digest):
+    if plan and not (rollout and rollout.plan in (plan.digest, plan.amends)):
         plan = rechecked(context.aws, context.store, plan)
         require_unblocked(plan, context.aws.clock.now(), expedite is not None)
     summary = reason if expedite is None else f"{EXPEDITE} {expedite}"
