@@ -240,7 +240,8 @@ class Model:
         possible = self.calendars.at(at)
         if not any(each.allows(key[0], at, owner.expedited, not old) for each in possible):
             self.fail("started_outside_window", f"{name_of(key)} at {at}, with {possible}")
-        if is_scheduled and all(key[0] in each.held for each in possible):
+        is_upgrade = is_scheduled and old.template != new.template  # a held tenant gets values
+        if is_upgrade and all(key[0] in each.held for each in possible):
             self.fail("held_tenant_updated_on_schedule", name_of(key))
 
     def _check_adoption(self, stack, old, new, at):

@@ -104,7 +104,7 @@ def test_policies_leave_room_under_iams_limits(template):
     roles = properties(template, "IAM::Role") + properties(access_template(FLEET), "IAM::Role")
     assert max(size(role["Policies"]) for role in roles) < 10_240 - 4000
     managed = properties(template, "IAM::ManagedPolicy")
-    assert max(size(policy["PolicyDocument"]) for policy in managed) < 6144 - 1000
+    assert max(size(policy["PolicyDocument"]) for policy in managed) < 6144 - 400  # China adds 120
 
 
 def test_cdk_nag_refuses_what_nobody_acknowledged(tmp_path):
