@@ -114,10 +114,6 @@ REFUSED = {
         app("v1", more={"requirements.txt": "# CDK\naws-cdk.core==1.204.0\n"}),
         "requirements.txt:2: aws-cdk-core belongs to CDK v1",
     ),
-    "v1-node": (
-        app("v1-node", more={"package.json": '{"dependencies": {"@aws-cdk/core": "1"}}'}),
-        "@aws-cdk/core belongs to CDK v1",
-    ),
     "annotation": (
         app("annotation", assembly(stack(metadata=ERROR))),
         "At Shop/Api: CDK reports an error: It has no method.",
@@ -164,6 +160,17 @@ def test_a_template_that_checks_for_the_bootstrap_gets_a_warning(tmp_path):
     template = json.dumps(SYNTHESIZED | {"Resources": {"Topic": TOPIC}})
     warnings = built(tmp_path, service("shop", template)).warnings
     assert any("where `cdk bootstrap` has run" in each.message for each in warnings)
+
+
+def test_a_node_app_on_cdk_v1_builds_with_a_warning(tmp_path):
+    more = {
+        "package.json": '{"dependencies": {"@aws-cdk/core": "file:core"}}',
+        "core/package.json": '{"name": "@aws-cdk/core", "version": "1.0.0"}',
+        "cdk.json": '{"app": "sh synth.sh"}',
+        "synth.sh": "python3 app.py",
+    }
+    warnings = built(tmp_path, app(more=more)).warnings
+    assert any("@aws-cdk/core belongs to CDK v1" in each.message for each in warnings)
 
 
 def test_an_app_is_wired_like_a_template_and_nothing_of_the_bootstrap_remains(tmp_path):

@@ -74,7 +74,8 @@ class AppInstaller:
         if requirements is None:
             return Path(sys.executable).parent  # Tenantry's own environment has CDK
         named = {each.name: each.where for each in requirements.dependencies if each.name}
-        _refuse_v1(named)
+        if problem := _v1_problem(named):
+            raise BadInput([problem])
         if _CDK not in named:  # a pyproject.toml often lists it among the development groups
             requirements.dependencies.append(Dependency(_CDK, requirements.where, _CDK))
         for each in requirements.unpinned():
@@ -121,7 +122,9 @@ class AppInstaller:
         project = projects.read_project(root, folder, self.findings)
         if project is None:
             raise BadInput(self.findings.errors)
-        _refuse_v1(dict.fromkeys(projects.dependencies(project.manifest, SECTIONS), project.where))
+        named = dict.fromkeys(projects.dependencies(project.manifest, SECTIONS), project.where)
+        if problem := _v1_problem(named):  # it still synthesizes, and only its assets are refused
+            self.findings.warn(problem.where, problem.message, problem.fix)
         inputs = managers.install_inputs(project)
         installed = _installed(
             [project.where.file, content_digest(inputs)],
@@ -153,11 +156,12 @@ class AppInstaller:
         self.findings.warn(where, message, fix)
 
 
-def _refuse_v1(named: dict[str, Location]) -> None:
+def _v1_problem(named: dict[str, Location]) -> Problem | None:
     old = [name for name in named if _CDK_V1.fullmatch(name)]
     if old and _CDK not in named:
         message = f"{old[0]} belongs to CDK v1, whose support ended in 2023."
-        raise BadInput([Problem(named[old[0]], message, f"Migrate the app to {_CDK} 2.")])
+        return Problem(named[old[0]], message, f"Migrate the app to {_CDK} 2.")
+    return None
 
 
 def _node_modules(folder: Path) -> Iterator[Path]:
