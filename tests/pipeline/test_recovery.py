@@ -156,6 +156,7 @@ def test_a_hot_fix_overtakes_a_bake(fleet):
     healthy = fleet.push(service("v9") | BAKED)
     fleet.approve(healthy, expect=None)
     fleet.until(lambda: "Baking canary" in fleet.log(healthy, "Canary"))
+    assert "Nobody answered" in fleet.run_as("approver", "supersede", expect=2)["error"]
     fix = fleet.push(service("v10"), wait=False)
     fleet.until(lambda: "Waiting for" in fleet.log(fix, "Gate"))
     (queued,) = fleet.run_as("viewer", "status")["queued"]

@@ -6,6 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 from tenantry.emulator.simulation import Trouble
 from tenantry.errors import TenantryError
+from tenantry.model.calendar import Window
 from tenantry.model.settings import Wave
 from tenantry.report import history
 from tenantry.report.fleet import data, page, sections
@@ -214,3 +215,43 @@ def test_status_shows_each_queued_run_with_what_it_waits_for():
     assert "`tenantry supersede`" in during[0]["fix"]
     assert not after[0]["fix"]
     assert f"It waits for the rollout of release {RELEASE.digest[:8]}." in page.html(seen[0])
+
+
+def parked(for_a_person):
+    """A rollout that has passed its first wave, and waits for a person or the next window."""
+    world = World(waves=(Wave("canary", bake_seconds=2400, confirm=for_a_person),))
+    if not for_a_person:
+        world.configure(window=Window(start=8 * 60, minutes=40))  # it is 08:00
+    assert world.apply_through_pipeline(RELEASE).outcome == "parked"
+    assert world.on(RELEASE) == {"t0"}
+    return world
+
+
+def test_expediting_carries_a_parked_rollout_on_outside_its_window():
+    world = parked(for_a_person=False)
+    assert apply.expedite(world.context(), "A fix waits").driven
+    assert [result.outcome for result in world.wake_up(3600)] == ["complete"]
+
+
+@pytest.mark.parametrize("for_a_person", [False, True])
+def test_superseding_closes_a_parked_rollout(for_a_person):
+    world = parked(for_a_person)
+    apply.supersede(world.context(), "")
+    assert [result.rollout.superseded for result in world.wake_up()] == [True]
+    assert world.on(RELEASE) == {"t0"}
+    world.assert_ledger_is_true()
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_plan_that_awaits_approval_supersedes_a_parked_rollout_and_is_not_stale(asks):
+    world = parked(for_a_person=True)
+    with world.sim.pipeline.execution():
+        plan = world.plan(FIX)
+        if asks:
+            apply.supersede(world.context(), "")
+            (card,) = sections.rollout(read_status(world.context(), Filters())).cards
+            assert any(note.startswith("Superseded by") for note in card.notes)
+        assert world.wake_up(600) == []
+    world.carry_out_through_pipeline(plan, FIX)
+    assert world.ledger.rollouts.all()[-1].superseded
+    assert (world.on(FIX), world.ledger.head().rolled_back) == ({"t0"}, ())

@@ -17,13 +17,12 @@ from tenantry.model.settings import Roster
 from tenantry.plan.forecast import expedited
 from tenantry.report import migrations
 from tenantry.report import plan as report
-from tenantry.report.fleet.queue import queued_document
 from tenantry.words import abbreviate, count
 from tenantry.workflows import apply as rollouts
 from tenantry.workflows import recovery
 from tenantry.workflows.context import Context
 from tenantry.workflows.plan import plan_release, saved_plan
-from tenantry.workflows.queue import read_queue
+from tenantry.workflows.queue import other_runs
 
 app = typer.Typer()
 
@@ -99,13 +98,13 @@ def supersede(
     """End the running rollout where it is, without a rollback, so that a fix can go next.
 
     The fix is planned from what each tenant runs, and needs its own approval. This command asks
-    first if no run of the pipeline is queued.
+    first if the pipeline has no other run.
     """
     context = checkout(ctx)
     rollout = rollouts.advancing_rollout(context, "superseded")
-    queued = read_queue(context.aws, rollout)
-    if not queued:
-        question = f"No run is queued, so release {rollout.release[:8]} would stay half out."
+    runs = other_runs(context.aws, rollout)
+    if not runs:
+        question = f"No fix is on its way, so release {rollout.release[:8]} may stay half out."
         confirm(f"{question} Supersede it anyway?", yes)
     with _explaining_interrupts():
         result = rollouts.supersede(context, reason)
@@ -115,12 +114,12 @@ def supersede(
         lines.append("It starts no further tenant, and ends when those under way have finished.")
     elif isinstance(result, rollouts.Requested):
         lines.append("No run is driving it now, so it stays open until the next rollout begins.")
-    if queued:
-        lines.append("The queued run then makes its plan. Read it with `tenantry review`.")
+    if runs:
+        lines.append("The fix needs its own approval. Read its plan with `tenantry review`.")
     else:
         lines.append("Push the fix, or run `tenantry apply`. To go back, run `tenantry rollback`.")
     document = _request_document(rollouts.Requested("superseded", rollout, driven))
-    show(as_json, document | {"queued": list(map(queued_document, queued))}, "\n".join(lines))
+    show(as_json, document | {"next_runs": runs}, "\n".join(lines))
 
 
 @app.command()

@@ -248,10 +248,11 @@ def record_snapshot(
     ledger.instances.put(changed)
     ledger.instances.delete(i for key, i in stored.items() if key not in snapshot.instances)
     if old := head.rollout:
-        asked = ledger.controls.get()
-        if asked and asked.rollout == old.id and asked.supersede:
-            is_ending = old.failure or old.outcome
-            old = old if is_ending else replace(old, failure=asked.supersede, superseded=True)
+        if not (old.failure or old.outcome):
+            control = ledger.controls.get()
+            asked = control.supersede if control and control.rollout == old.id else None
+            is_superseded = bool(asked or (old.parked and next_release))
+            old = replace(old, failure=asked, superseded=is_superseded)
         ending = "It was parked" if old.parked else "Its run ended early"
         closed = replace(
             old,

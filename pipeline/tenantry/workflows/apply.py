@@ -17,6 +17,7 @@ from tenantry.rollout.scheduled import run_scheduled
 from tenantry.rollout.state import RolloutState
 from tenantry.state.lock import Lock
 from tenantry.workflows.context import Context
+from tenantry.workflows.queue import other_runs
 from tenantry.workflows.status import publish_fleet
 
 
@@ -109,11 +110,15 @@ def expedite(context: Context, reason: str) -> Requested:
 
 def supersede(context: Context, reason: str) -> Requested | RolloutResult:
     """Asks the rollout to make way for a fix, and to leave its tenants where they are."""
-    advancing_rollout(context, "superseded")
+    rollout = advancing_rollout(context, "superseded")
     why = f"Superseded by {context.aws.identity().arn}" + (f": {reason}" if reason else "")
-    requested = _request(context, "superseded", reason, supersede=f"{why.removesuffix('.')}.")
+    # Closing it puts the fleet's template back on the set, which would make the fix's plan stale.
+    # So if it has nothing to stop, and no run drives it, the fix's rollout closes it instead.
+    closes = bool(rollout.intents) or not other_runs(context.aws, rollout)
+    why = f"{why.removesuffix('.')}."
+    requested = _request(context, "superseded", reason, wakes=closes, supersede=why)
     try:
-        return _end(context, requested, "supersede")
+        return _end(context, requested, "supersede") if closes else requested
     except AwsError as error:
         if not error.denied:
             raise
@@ -124,7 +129,8 @@ def advancing_rollout(context: Context, action: str) -> Rollout:
     """Returns the open rollout, unless it has begun to end or has been asked to abort."""
     rollout, control = _open_rollout(context), context.ledger.controls.get()
     is_aborted = control and control.rollout == rollout.id and control.abort
-    if rollout.outcome or rollout.failure or is_aborted:
+    is_repeated = rollout.superseded and action == "superseded"  # as after a run was killed
+    if (rollout.outcome or rollout.failure or is_aborted) and not is_repeated:
         doing = "rolling back" if rollout.going_back else "ending already"
         raise TenantryError(
             f"The rollout of release {rollout.release[:8]} is {doing}, so it cannot be {action}.",
@@ -156,7 +162,9 @@ def _open_rollout(context: Context) -> Rollout:
     return rollout
 
 
-def _request(context: Context, action: str, reason: str, **changes: Any) -> Requested:
+def _request(
+    context: Context, action: str, reason: str, wakes: bool = True, **changes: Any
+) -> Requested:
     """Writes `changes` into the open rollout's `Control`, and into the audit trail."""
     aws, ledger, rollout = context.aws, context.ledger, _open_rollout(context)
     ledger.record(
@@ -170,7 +178,7 @@ def _request(context: Context, action: str, reason: str, **changes: Any) -> Requ
     # Read after the write, and a run that parks reads after its own, so one of them sees the other.
     latest = ledger.head().rollout
     is_driven = Lock(aws, action).current() is not None
-    if latest and (latest.parked or (latest.unattended and not is_driven)):
+    if wakes and latest and (latest.parked or (latest.unattended and not is_driven)):
         wake_now(aws)
         is_driven = True
     return Requested(action, rollout, is_driven)

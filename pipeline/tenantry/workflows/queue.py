@@ -16,6 +16,11 @@ WAY_THROUGH = (
 )
 
 
+def other_runs(aws: Aws, rollout: Rollout) -> list[str]:
+    """Returns the runs that may bring the next plan: those queued, and those past Gate."""
+    return [run.id for run in Pipeline(aws).running() if run.id != rollout.execution]
+
+
 def read_queue(aws: Aws, rollout: Rollout | None) -> tuple[QueuedRun, ...]:
     """Returns the runs that have not passed Gate, oldest first. `rollout` is the open one."""
     pipeline, queued = Pipeline(aws), []

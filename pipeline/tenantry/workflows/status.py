@@ -16,6 +16,7 @@ from tenantry.model.calendar import Calendar
 from tenantry.model.drift import DriftCheck
 from tenantry.model.plan import Plan, StepKind
 from tenantry.model.records import (
+    Control,
     CreatedAccount,
     Event,
     FleetRecord,
@@ -189,7 +190,8 @@ def _statuses(
         return statuses, None
     step = plan.steps[min(rollout.step, len(plan.steps) - 1)] if plan.steps else None
     control = Ledger(aws).controls.get()
-    paused = control is not None and control.rollout == rollout.id and control.paused
+    control = control if control and control.rollout == rollout.id else Control(rollout.id)
+    supersede = None if rollout.failure else control.supersede
     driven = Lock(aws, "status").current() is not None
     moves = {move.key: move for move in plan.moves if not move.scheduled}
     acting = step and step.kind not in (
@@ -209,7 +211,9 @@ def _statuses(
             moves=moves,
             in_step={move.key for move in in_step},
         ),
-        OpenRollout(rollout, step.name if step else "", len(plan.steps), paused, driven),
+        OpenRollout(
+            rollout, step.name if step else "", len(plan.steps), control.paused, driven, supersede
+        ),
     )
 
 

@@ -92,6 +92,7 @@ class OpenRollout:
     steps: int
     paused: bool
     driven: bool  # whether a process or a pipeline holds the lock
+    supersede: str | None = None  # a request that no run has acted on yet
 
     @property
     def state(self) -> str:

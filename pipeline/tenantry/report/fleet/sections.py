@@ -43,6 +43,7 @@ ADVICE = {
     "superseded": "Its tenants stay where they are until the next rollout. If no fix is coming, "
     "push this release again, or take it back with `tenantry rollback`.",
 }
+CLOSES = "It starts no further tenant. If no fix is coming, `tenantry supersede` closes it."
 PARKED = "It is parked, so no build is running. Its alarms are read before it goes on."
 
 
@@ -119,6 +120,7 @@ def rollout(fleet: FleetView) -> Section | None:
         latest.expedited and f"Expedited: {latest.expedited}",
         latest.failure,
         latest.waiting if fleet.open else None,
+        f"{asked} {CLOSES}" if (asked := fleet.open and fleet.open.supersede) else None,
         PARKED if fleet.open and latest.parked else None,
         ADVICE.get(state),
     ]
