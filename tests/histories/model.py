@@ -307,6 +307,15 @@ class Model:
             if risk.resource == resource and risk.acknowledged and tenant_of(key) in risk.tenants
             if (resource, risk.fingerprint) in owner.entries
         ]
+        # A plan that replaces a scheduled update inherits its acknowledgement, if that is unused.
+        inherits = any("scheduled already" in (risk.acknowledged or "") for risk in risks)
+        entries += (
+            (resource, risk.fingerprint)
+            for earlier in (self.approved.values() if inherits else ())
+            if key in earlier.moves and earlier.moves[key].scheduled
+            for risk in earlier.plan.preview.risks
+            if (risk.resource, risk.fingerprint) in earlier.entries and risk.resource == resource
+        )
         # What an unreadable NoEcho value has done cannot be previewed, so that is acknowledged.
         permits = owner.plan.permits if owner else ()
         unseen = [(p.resource, p.fingerprints[0]) for p in permits if "parameter:" in p.resource]

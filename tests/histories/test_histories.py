@@ -19,6 +19,16 @@ def test_no_history_breaks_a_promise_after_a_rollback_has_kept_a_table(seed):
     assert_promises_hold({"setup": setup, "steps": [*start, *history["steps"]]})
 
 
+@pytest.mark.parametrize("seed", range(110, 116))
+def test_no_history_breaks_a_promise_after_a_loss_has_been_scheduled(seed):
+    history = generate(seed)
+    tenants = (history["setup"]["tenants"] * 2)[: max(len(history["setup"]["tenants"]), 2)]
+    setup = history["setup"] | {"tables": ["Plain"], "tenants": tenants}
+    start = [["window", "t1", 300], ["table", "Plain"], ["apply", ["acknowledge"]], ["code", 900]]
+    start += [["apply"], ["wake", 30]]
+    assert_promises_hold({"setup": setup, "steps": [*start, *history["steps"]]})
+
+
 def assert_promises_hold(history):
     if violation := run(history).violation:
         short = shrink(history, violation.kind)

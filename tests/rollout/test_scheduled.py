@@ -101,6 +101,16 @@ def test_a_newer_plan_replaces_what_was_scheduled_unless_it_is_rolled_back():
     assert len(world.on(V3)) == 3 and len(world.starts("t2")) == 1
 
 
+def test_an_acknowledgement_lasts_until_its_loss_has_happened_there():
+    world = fleet(first := shop(1, resources={"Orders": TABLE}))
+    world.acknowledge(world.plan(V2))
+    world.apply(V2)
+    assert world.apply(V3).scheduled == ("t2",)
+    assert outcomes(world) == ["complete"] and len(world.deleted_tables) == 3
+    world.apply(first)
+    assert "has been used" in said(world.plan(V3).blockers)
+
+
 def test_an_approved_hold_cancels_it():
     world = scheduled()
     world.edit("t2", state=TenantState.HELD)

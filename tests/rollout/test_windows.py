@@ -269,6 +269,21 @@ def test_a_wake_up_that_is_lost_or_meets_the_lock_is_repeated():
     assert [result.outcome for result in world.wake_up(3 * HOUR)] == ["complete"]
 
 
+def test_no_second_build_starts_while_a_long_one_is_alive_and_a_failure_is_reported():
+    world = World(window=Window(start=12 * 60, minutes=600), tenant_seconds=HOUR)
+    world.apply(V2)
+    checks = []
+    world.sim.clock.at(world.started + 5.5 * HOUR, lambda: checks.append(world.sim.wakes.next))
+    assert [result.outcome for result in world.wake_up()] == ["complete"]
+    assert checks[0] > world.started + 5.5 * HOUR
+
+    world.sim.clock.sleep(16 * HOUR)
+    world.store.records.delete(f"plans/{world.apply(shop(3)).rollout.plan}.json")
+    with pytest.raises(TenantryError, match="no stored plan"):
+        world.wake_up()
+    assert "wake-up failed" in world.sim.notices[-1]["Subject"] and world.sim.wakes.next
+
+
 @pytest.mark.parametrize("write", range(1, 40, 5))
 def test_a_wake_step_that_is_killed_is_made_up_for(write):
     world = World(3, window=NOON, max_concurrent=Amount(1), tenant_seconds=2000)

@@ -93,6 +93,17 @@ def test_what_a_promotion_stores_opens_whole_and_keeps_its_digests():
     assert bind(handoff.build, found[1].zips).digest == found[0].release != handoff.release.digest
 
 
+def test_a_stored_calendar_opens_whole_and_keeps_its_digest():
+    folder, store = FOLDERS[2], World(0).store
+    digest = json.loads((folder / "checkpoint.json").read_text())["fleet"]["calendar"]
+    store.records.put(
+        f"calendars/{digest}.json", content := (folder / "calendar.json").read_bytes()
+    )
+    calendar = store.calendar(digest)
+    assert contains(formats.plain(calendar), json.loads(content))
+    assert store.put_calendar(calendar) == digest
+
+
 def test_local_state_of_a_later_format_is_refused_and_left_alone(tmp_path):
     write(tmp_path, {".tenantry/local/format": "2\n"})
     with pytest.raises(TenantryError, match="format"):

@@ -52,6 +52,11 @@ def wake_at(aws: Aws, at: float) -> None:
         ) from error
 
 
+def postpone_wake(aws: Aws) -> None:
+    """Sets the schedule so that it fires only if the caller dies, or did not get its turn."""
+    wake_at(aws, aws.clock.now() + REPEAT_MINUTES * 60)
+
+
 def cancel_wake(aws: Aws) -> None:
     missing = ["ResourceNotFoundException"]
     aws.api("scheduler").call_or_none("delete_schedule", missing, Name=aws.names.project(WAKE))

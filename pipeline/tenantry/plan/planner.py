@@ -64,6 +64,19 @@ class DraftPlan:
     roster: Roster
     releases: Mapping[str, Release]  # all that it goes to or may go back to, bridges included
     snapshot: Snapshot
+    # The fingerprints of the losses in the scheduled updates that it replaces.
+    approved_losses: frozenset[str] = frozenset()
+
+    def replaced_transitions(self) -> list[Transition]:
+        """Returns the transitions of the approved updates that its moves take the place of."""
+        snapshot, moves, releases = self.snapshot, [], dict(self.releases)
+        for move in self.plan.moves:
+            instance = snapshot.instances.get(move.key)
+            if update := instance.awaited(snapshot.head.proven) if instance else None:
+                moves.append(Move(move.tenant, *move.key, update.start, update.target))
+                releases[update.target.release] = snapshot.release(update.target.release)
+        plan = replace(self.plan, moves=tuple(moves))
+        return DraftPlan(plan, self.roster, releases, snapshot).transitions()
 
     def transitions(self) -> list[Transition]:
         """Returns every state that each instance passes through, for the preview."""
@@ -97,7 +110,7 @@ class DraftPlan:
         """Adds the preview and what the guard makes of it, and gives the plan its digest."""
         plan = self.plan
         guard = Diagnostics(self.roster.acknowledgements, self.snapshot.used_acknowledgements)
-        risks = [_guarded(risk, guard) if risk.blocks else risk for risk in preview.risks]
+        risks = [self._guarded(risk, guard) if risk.blocks else risk for risk in preview.risks]
         for fault in preview.faults:
             guard.block(
                 f"CloudFormation would refuse {fault.resource} in {abbreviate(fault.tenants, 3)}: "
@@ -119,6 +132,11 @@ class DraftPlan:
                 permits=(*plan.permits, *guard.permits),
             )
         )
+
+    def _guarded(self, risk: Risk, guard: Diagnostics) -> Risk:
+        if risk.fingerprint in self.approved_losses:
+            return replace(risk, acknowledged="The same loss is approved and scheduled already.")
+        return _guarded(risk, guard)
 
     def _new_warnings(self) -> list[Finding]:
         """Returns, as advice, the build's warnings that the live release did not have."""

@@ -8,7 +8,7 @@ from tenantry.aws.polling import DEFAULT, Backoff, poll
 from tenantry.aws.session import AwsError
 from tenantry.aws.sns import notify
 from tenantry.aws.stacksets import PAGE, Operation
-from tenantry.aws.wake import cancel_wake, wake_at
+from tenantry.aws.wake import REPEAT_MINUTES, cancel_wake, postpone_wake, wake_at
 from tenantry.model.plan import Route
 from tenantry.model.records import Control, Phase
 from tenantry.rollout.health import Health
@@ -31,7 +31,7 @@ class Controls:
         self._read_at = float("-inf")
         self._checked_operation = state.head.seen_operation  # all up to this one are accounted for
         self._fan_out = state.rollout.execution if state.plan.route is Route.FLEET else None
-        self._fan_out_read_at = float("-inf")
+        self._fan_out_read_at = self._postponed_at = float("-inf")
 
     def poll(self) -> Control:
         """Returns what people have asked for. It raises Stopped on an abort or an alarm.
@@ -47,6 +47,12 @@ class Controls:
             self._read_at = now
         if now - self._fan_out_read_at >= FAN_OUT_SECONDS:
             self.withdraw_fan_out()
+        is_watched = state.rollout.unattended and not (
+            state.rollout.parked or state.rollout.outcome
+        )
+        if is_watched and now - self._postponed_at >= REPEAT_MINUTES * 60 / 2:
+            self._postponed_at = now
+            postpone_wake(state.aws)
         if self._control.abort and state.is_advancing:
             raise state.stop(self._control.abort, roll_back=not self._control.keep)
         if self._control.supersede and state.is_advancing:

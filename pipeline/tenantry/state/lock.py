@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from math import inf
 
 from tenantry.aws.polling import Backoff, PollTimeout, poll
 from tenantry.aws.session import Aws
@@ -27,7 +28,7 @@ class Lease:
     expires: float
     host: str = ""
     process: int = 0  # 0: no process holds it now
-    brief: bool = False  # it is held for scheduled updates, which others wait for and outlast
+    brief: bool = False  # it is held for scheduled updates, so a rollout waits until they end
 
 
 class LockLost(TenantryError):
@@ -77,7 +78,7 @@ class Lock:
                 self._leases.get,
                 lambda found: found is None or not self._excludes_us(found),
                 backoff=Backoff(first=2, growth=1),
-                timeout=float("inf") if lease.brief else LEASE_SECONDS + 10,
+                timeout=inf if lease.brief and not self._mine.brief else LEASE_SECONDS + 10,
             )
         except PollTimeout as error:
             raise Locked(

@@ -28,6 +28,9 @@ def previewed(drafted: DraftPlan, transitions: Sequence[Transition]) -> tuple[Dr
     """Returns the draft's preview, and the draft with a fallback wherever one loses nothing."""
     preview = predict(transitions, drafted.roster.acknowledgements)
     preview = replace(preview, deleted=deleted_resources(drafted.deletions()))
+    if preview.risks and (replaced := drafted.replaced_transitions()):
+        approved = frozenset(risk.fingerprint for risk in predict(replaced, ()).risks)
+        drafted = replace(drafted, approved_losses=approved)
     drafted = drafted.with_notices(warnings=_kept_earlier(drafted, preview))
     drafted = replace(drafted, plan=relocations.with_relocations(drafted.plan, preview))
     drafted = _with_retained(drafted, transitions, preview)

@@ -1,7 +1,11 @@
 """The wake step: it carries a parked rollout on, and updates tenants whose windows are open."""
 
+from contextlib import suppress
+
 from tenantry.aws.pipeline import Pipeline
-from tenantry.aws.wake import REPEAT_MINUTES, cancel_wake, wake_at
+from tenantry.aws.sns import notify
+from tenantry.aws.wake import REPEAT_MINUTES, cancel_wake, postpone_wake, wake_at
+from tenantry.errors import TenantryError
 from tenantry.model.calendar import DAY_SECONDS
 from tenantry.model.outcome import RolloutResult
 from tenantry.plan.scheduled import due_periods
@@ -15,28 +19,40 @@ from tenantry.workflows.context import Context
 
 def wake(context: Context) -> list[RolloutResult]:
     """Does whatever the ledger says is due. It has no input, so it is safe to ask at any time."""
-    aws, store, progress = context.aws, context.store, context.progress
-    rollout, results = context.ledger.head().rollout, []
+    aws, rollout = context.aws, context.ledger.head().rollout
     is_brief = rollout is None or rollout.window_ends is not None
     purpose = "the scheduled updates" if is_brief else "the rollout that was parked"
     try:
-        with Lock(aws, purpose, brief=is_brief).held(progress) as lock:
-            wake_at(aws, aws.clock.now() + REPEAT_MINUTES * 60)  # in case this run dies
-            head = context.ledger.head()
-            if head.rollout and head.rollout.unattended:
-                state = resume_rollout(aws, store, lock, head, progress)
-                state.parks_for_people = True
-                results.append(drive(state))
-                if not is_brief and results[0].rollout.operations > head.rollout.operations:
-                    _plan_again(context)
-            results += run_scheduled(aws, store, lock, progress)
+        with Lock(aws, purpose, brief=is_brief).held(context.progress) as lock:
+            postpone_wake(aws)
+            results = _carry_on(context, lock)
+            results += run_scheduled(aws, context.store, lock, context.progress)
             _set_next_wake(context)
     except Locked as error:
-        progress.note(f"{error.message} The schedule tries again.")
-        wake_at(aws, aws.clock.now() + REPEAT_MINUTES * 60)
+        context.progress.note(f"{error.message} The schedule tries again.")
+        postpone_wake(aws)
+        return []
+    except TenantryError as error:
+        with suppress(TenantryError):  # no run of the pipeline shows this build
+            again = f"It is tried again every {REPEAT_MINUTES} minutes."
+            notify(aws, "a wake-up failed", f"{error.message} {error.fix}\n{again}")
+        raise
     if results:
         publish_result(context, None)
     return results
+
+
+def _carry_on(context: Context, lock: Lock) -> list[RolloutResult]:
+    """Drives the open rollout, if it is one that nobody else is expected to."""
+    head = context.ledger.head()
+    if head.rollout is None or not head.rollout.unattended:
+        return []
+    state = resume_rollout(context.aws, context.store, lock, head, context.progress)
+    state.parks_for_people = True
+    result = drive(state)
+    if not state.plan.scheduled_by and result.rollout.operations > head.rollout.operations:
+        _plan_again(context)
+    return [result]
 
 
 def _plan_again(context: Context) -> None:

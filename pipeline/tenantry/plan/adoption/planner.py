@@ -79,7 +79,9 @@ def draft_adoption(
         forecast_basis=f"{seconds:.0f} s a deployment, and an assumed {STEP_SECONDS} s a step",
         checks=health_checks(release, settings),
     )
-    return AdoptionDraft(plan, roster, releases, snapshot, planner.starts).checked_for_freeze()
+    return AdoptionDraft(
+        plan, roster, releases, snapshot, starts=planner.starts
+    ).checked_for_freeze()
 
 
 def _shell_for(batch: Sequence[Move], request: AdoptionRequest) -> Release:
