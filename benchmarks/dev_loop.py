@@ -20,6 +20,7 @@ from tenantry.emulator import launcher
 from tenantry.emulator.connect import sealed_session
 
 TENANTRY = [sys.executable, "-m", "tenantry"]
+TIMEOUT_SECONDS = 60
 TENANT = "t00000"  # premium, so it has all 20 services
 # Each file, and the text in it that becomes the answer's new value.
 EDITS = {
@@ -65,6 +66,8 @@ def measure(root: Path, dev: subprocess.Popen, runs: int) -> None:
             started = time.perf_counter()
             (root / file).write_text(original.replace(old, new.format(value)))
             while value not in call():
+                if time.perf_counter() - started > TIMEOUT_SECONDS:
+                    raise SystemExit(f"The edited {kind} never answered.")
                 time.sleep(0.02)
             seconds.append(time.perf_counter() - started)
             wait_until_idle(dev)

@@ -93,3 +93,19 @@ def test_no_module_replaces_a_name_of_ministack_outside_the_list_of_patches():
         if isinstance(node.ctx, ast.Store)
     ]
     assert assigned == []
+
+
+def test_a_call_that_overlaps_an_update_leaves_no_worker_with_the_old_code(tmp_path):
+    ran = run_python(
+        tmp_path,
+        "from ministack.core import lambda_runtime as pool\n"
+        "from tenantry.emulator.server.functions import acquire_worker\n"
+        "def lease(revision, code):\n"
+        "    arn = 'arn:aws:lambda:eu-central-1:000000000000:function:f'\n"
+        "    config = {'FunctionArn': arn, 'Runtime': 'python3.13', 'RevisionId': revision}\n"
+        "    worker, how = acquire_worker(pool.acquire_worker, 'f', config, code)\n"
+        "    pool.release_worker(worker)\n"
+        "    return how\n"
+        "print(lease('1', b'a'), lease('1', b'a'), lease('2', b'a'), lease('2', b'b'))",
+    )
+    assert ran.stdout.split() == ["spawn", "reused", "spawn", "spawn"], ran.stderr

@@ -74,10 +74,21 @@ def link_runtime_packages() -> None:
         (folder / source.name).symlink_to(source)
 
 
-def acquire_worker(original: Original, *arguments: Any, **options: Any) -> Any:
-    acquired = original(*arguments, **options)
-    keep_idle_workers(MAX_IDLE_WORKERS)
-    return acquired
+def acquire_worker(original: Original, name: str, config: Json, code: bytes, **options: Any) -> Any:
+    """Leases a worker that has this code and configuration.
+
+    A call that began just before an update starts its worker after that has ended the old ones.
+    """
+    wanted = (config.get("RevisionId"), code)
+    while True:
+        worker, how = original(name, config, code, **options)
+        if worker is None or vars(worker).setdefault("started_with", wanted) == wanted:
+            keep_idle_workers(MAX_IDLE_WORKERS)
+            return worker, how
+        with lambda_runtime._lock:
+            for pool in lambda_runtime._workers.values():
+                pool[:] = [each for each in pool if each is not worker]
+        lambda_runtime.kill_workers([worker])
 
 
 def keep_idle_workers(most: int) -> None:

@@ -170,7 +170,7 @@ PATCHES: dict[str, list[Patch]] = {
     "Its streams in a shared log group do not name their function.": [
         replace(lambda_svc, "_emit_lambda_logs", function_logs.emit)
     ],
-    "It keeps a process for every function that was ever called.": [
+    "It keeps a process for every function ever called, and may reuse one with outdated code.": [
         wrap(lambda_svc, "acquire_worker", functions.acquire_worker)
     ],
     "It would end other accounts' calls to a function of the same name.": [
