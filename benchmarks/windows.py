@@ -2,6 +2,7 @@
 """Ships a release through windows in ten time zones, across a change of daylight saving."""
 
 import argparse
+import gc
 import sys
 import time
 from dataclasses import dataclass
@@ -116,7 +117,8 @@ if __name__ == "__main__":
     parser.add_argument("--tenants", type=int, default=6000)
     parser.add_argument("--windows", type=int, default=200)
     parser.add_argument("--own", type=int, help="tenants that have one; default: one for each")
-    given, started = parser.parse_args(), time.perf_counter()
+    gc.set_threshold(200_000, 2, 2)  # or each collection walks the simulated fleet
+    given, started = parser.parse_args(), time.process_time()
     found = measure(given.tenants, given.windows, given.own)
     print(
         f"{found.updated:,} of {given.tenants:,} tenants updated, {found.outside} outside their "
@@ -124,5 +126,5 @@ if __name__ == "__main__":
         f"{found.builds} builds ran for {duration(found.build_seconds)}, {found.idle_builds} for "
         f"nothing, and at most {duration(found.longest_idle)} outside their windows.\n"
         f"The forecast was off by {found.forecast_error:+.2%}, and by {found.steps_error:+.2%} for "
-        f"the waves.\nIt took {time.perf_counter() - started:.0f} s of real time."
+        f"the waves.\nIt took {time.process_time() - started:.0f} s of CPU time."
     )

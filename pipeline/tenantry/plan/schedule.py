@@ -204,7 +204,7 @@ def scheduling_step(moves: Sequence[Move], cancelled: int, changes_calendar: boo
     """Returns the last step, if the plan changes what will happen after it, or when."""
     tenants = _tenants(moves_of(StepKind.SCHEDULE, "", moves))
     parts = [
-        tenants and f"schedule {count(tenants, 'tenant')} for their own windows",
+        tenants and f"schedule the updates of {count(tenants, 'tenant')}",
         cancelled and f"cancel the scheduled updates of {count(cancelled, 'tenant')}",
         changes_calendar and "record the windows and freezes",
     ]

@@ -47,12 +47,8 @@ class Controls:
             self._read_at = now
         if now - self._fan_out_read_at >= FAN_OUT_SECONDS:
             self.withdraw_fan_out()
-        is_watched = state.rollout.unattended and not (
-            state.rollout.parked or state.rollout.outcome
-        )
-        if is_watched and now - self._postponed_at >= REPEAT_MINUTES * 60 / 2:
-            self._postponed_at = now
-            postpone_wake(state.aws)
+        if now - self._postponed_at >= REPEAT_MINUTES * 60 / 2:
+            self._postpone_wake()
         if self._control.abort and state.is_advancing:
             raise state.stop(self._control.abort, roll_back=not self._control.keep)
         if self._control.supersede and state.is_advancing:
@@ -198,6 +194,13 @@ class Controls:
             state.update(waiting=why, waits_until=opens)
             self.wait(until)
         state.update(**NOT_WAITING)
+
+    def _postpone_wake(self) -> None:
+        """Keeps the schedule ahead of a run that nobody watches, so it fires only if that dies."""
+        aws, rollout = self._state.aws, self._state.rollout
+        if rollout.unattended and not (rollout.parked or rollout.outcome):
+            self._postponed_at = aws.clock.now()
+            postpone_wake(aws)
 
     def _announce(self, subject: str, text: str) -> None:
         """Sends a notice of a wait, unless an earlier run has."""

@@ -39,8 +39,8 @@ def _drive(context: RolloutContext, until_fan_out: bool) -> Handover | RolloutRe
     try:
         return _run_phases(context, until_fan_out)
     except Parked:
-        done = {move.tenant for move in state.moves.values()}
-        done -= {m.tenant for m in state.moves.values() if state.runs(m.key) != m.after}
+        moves = state.moves.values()
+        done = {m.tenant for m in moves} - {m.tenant for m in moves if state.runs(m.key) != m.after}
         return RolloutResult(state.rollout, Outcome.PARKED, tuple(sorted(done)), (), ())
 
 
@@ -65,18 +65,22 @@ def _advance(context: RolloutContext, until_fan_out: bool) -> Handover | None:
     for index, step in list(enumerate(steps))[state.rollout.step :]:
         state.update(step=index)
         context.controls.checkpoint()
-        while True:
-            try:
-                if handover := _run_step(context, step, until_fan_out):
-                    return handover
-                break
-            except WindowClosed:
-                if not context.controls.await_window():
-                    break  # the rest of these scheduled updates waits for the next window
+        if handover := _run_in_windows(context, step, until_fan_out):
+            return handover
     state.update(step=len(steps))
     tidy_set(context)
     context.controls.wait_for_idle_set()  # an edit by hand meanwhile must not end in "complete"
     return None
+
+
+def _run_in_windows(context: RolloutContext, step: Step, until_fan_out: bool) -> Handover | None:
+    """Runs a step again in each window until it is through. Scheduled updates get only one."""
+    while True:
+        try:
+            return _run_step(context, step, until_fan_out)
+        except WindowClosed:
+            if not context.controls.await_window():
+                return None
 
 
 def _run_step(context: RolloutContext, step: Step, until_fan_out: bool) -> Handover | None:

@@ -13,7 +13,7 @@ from tenantry.model.settings import Roster
 from tenantry.rollout.controls import PAUSED
 from tenantry.rollout.engine import drive
 from tenantry.rollout.opening import Approval, open_rollout, resume_rollout
-from tenantry.rollout.scheduled import run_scheduled
+from tenantry.rollout.scheduled_run import run_scheduled
 from tenantry.rollout.state import RolloutState
 from tenantry.state.lock import Lock
 from tenantry.workflows.context import Context

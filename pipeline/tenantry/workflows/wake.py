@@ -11,7 +11,7 @@ from tenantry.model.outcome import RolloutResult
 from tenantry.plan.scheduled import due_periods
 from tenantry.rollout.engine import drive
 from tenantry.rollout.opening import resume_rollout
-from tenantry.rollout.scheduled import run_scheduled
+from tenantry.rollout.scheduled_run import run_scheduled
 from tenantry.state.lock import Lock, Locked
 from tenantry.workflows.apply import publish_result
 from tenantry.workflows.context import Context
@@ -27,7 +27,8 @@ def wake(context: Context) -> list[RolloutResult]:
             postpone_wake(aws)
             results = _carry_on(context, lock)
             results += run_scheduled(aws, context.store, lock, context.progress)
-            _set_next_wake(context)
+            if not results:  # a rollout sets the schedule itself, as it parks or ends
+                _set_next_wake(context)
     except Locked as error:
         context.progress.note(f"{error.message} The schedule tries again.")
         postpone_wake(aws)
@@ -64,8 +65,6 @@ def _plan_again(context: Context) -> None:
 
 def _set_next_wake(context: Context) -> None:
     aws, head, now = context.aws, context.ledger.head(), context.aws.clock.now()
-    if head.rollout and head.rollout.parked:
-        return  # it has set its own, and sets the scheduled tenants' when it ends
     calendar = context.store.calendar(head.calendar)
     periods = due_periods(context.ledger.instances.all(), head.proven, calendar, now).values()
     if not periods:
