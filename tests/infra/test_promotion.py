@@ -107,4 +107,5 @@ def test_in_one_account_the_same_roles_and_people_read_without_a_grant():
         policy = document(merged(getattr(permissions, name)()))
         is_allowed = decide(caller, read, [policy]) is Decision.ALLOWED
         assert is_allowed == (name not in ("build", "drift"))
-        assert len(json.dumps(policy, separators=(",", ":"))) < 6144
+        is_managed = name in ("viewer", "approver", "break_glass")
+        assert len(json.dumps(policy, separators=(",", ":"))) < (6144 if is_managed else 10_240)

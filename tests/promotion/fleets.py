@@ -95,8 +95,12 @@ class Monorepo:
         checkout.aws = Aws(sim.names, SimpleNamespace(client=client), sim.clock, workers=1)
         return checkout
 
+    @property
+    def now(self):
+        return max(sim.clock.now() for sim in self.sims.values())
+
     def wait(self, seconds):
-        until = max(sim.clock.now() for sim in self.sims.values()) + seconds
+        until = self.now + seconds
         for sim in self.sims.values():
             sim.clock.sleep(until - sim.clock.now())
 

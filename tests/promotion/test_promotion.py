@@ -16,6 +16,7 @@ from tenantry.workflows import pipeline, recovery
 from tenantry.workflows.apply import abort
 from tenantry.workflows.approval import approve
 from tenantry.workflows.plan import plan_offline, plan_release, saved_plan
+from tenantry.workflows.wake import wake
 
 from tests.promotion.fleets import (
     HOUR,
@@ -129,6 +130,19 @@ def test_a_build_that_staging_rolled_back_cannot_be_promoted(live):
     assert live.apply("staging").outcome == "rolled_back"
     live.publish("2.0")
     assert state(live.plan()) == ("blocked", "rolled_back")
+
+
+def test_a_rollout_that_awaits_its_window_halts_if_staging_rolls_back_meanwhile(live):
+    [(path, text)] = fleet_file("shop", promotion()).items()
+    window = 'rollout: {window: {days: [sun], hours: "02:00-05:00", timezone: UTC}, '
+    live.prove(code(2) | {path: text.replace("rollout: {", window)})  # on a Friday
+    before = live.zip("shop")
+    assert live.apply("shop").outcome == "parked"
+    live.roll_back("staging")
+    live.wait(live.checkout("shop").ledger.head().rollout.waits_until - live.now + 1)
+    [result] = wake(live.checkout("shop"))
+    assert (result.outcome, result.rollout.timeline, live.zip("shop")) == ("halted", (), before)
+    assert "staging rolled back build" in result.rollout.failure
 
 
 def test_a_build_counts_only_if_it_soaked_before_staging_replaced_it(live):

@@ -13,6 +13,7 @@ from tenantry.rollout.closing import close, decide, keep_failures, tidy_set
 from tenantry.rollout.context import RolloutContext
 from tenantry.rollout.fan_out import Handover, adopt, hand_over
 from tenantry.rollout.outcomes import releases_to_remember
+from tenantry.rollout.promotion import halt_if_rolled_back
 from tenantry.rollout.repair import repair
 from tenantry.rollout.rollback import ROLLBACK, roll_back
 from tenantry.rollout.scheduling import schedule
@@ -87,6 +88,8 @@ def _run_step(context: RolloutContext, step: Step, until_fan_out: bool) -> Hando
     state = context.state
     if state.span(step.name) is None and _needs_window(state, step):
         state.require_window()  # before the tenants' health is noted, so that it is fresh
+    if not state.rollout.timeline:
+        halt_if_rolled_back(state)
     is_wave, context.operations.task = step.kind is StepKind.WAVE, step.name
     state.progress.note(f"Wave {step.name}: {step.summary}" if is_wave else step.summary)
     is_last_wave = is_wave and step.name == LAST_WAVE

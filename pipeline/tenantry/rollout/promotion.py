@@ -9,6 +9,7 @@ from tenantry.model.settings import Promotion
 from tenantry.plan.equivalence import first_difference
 from tenantry.plan.promotion import described, with_check
 from tenantry.plan.proof import find_proof
+from tenantry.rollout.state import RolloutState
 from tenantry.state.builds import BuildHistory
 from tenantry.state.store import Store
 
@@ -80,3 +81,11 @@ def rechecked(aws: Aws, store: Store, plan: Plan) -> Plan:
         # Whoever expedites this plan has not been told, so that must not override it.
         raise Blocked(f"Plan {plan.digest} is stale. {check.message}", check.fix)
     return with_check(plan, check)
+
+
+def halt_if_rolled_back(state: RolloutState) -> None:
+    """Asks once more before the first step, for which a rollout may have waited for days."""
+    try:
+        rechecked(state.aws, state.store, state.plan)
+    except Blocked as error:
+        raise state.stop(error.message, roll_back=False) from error
