@@ -263,7 +263,7 @@ class Permissions:
         control = "PutApprovalResult RetryStageExecution StartPipelineExecution"
         return [
             *self._read_fleet(),
-            *self._read_source_fleet(by_person=True),
+            *self._read_all_of_source_fleet(),
             *self._store_plans(),
             *self._roll_out(),
             *self._open_console(),
@@ -292,6 +292,18 @@ class Permissions:
         if not self._promotes_across_accounts:
             return read_proofs(source)
         return [] if by_person else [allow("sts", "AssumeRole", source.role_arn(PROMOTION_ROLE))]
+
+    def _read_all_of_source_fleet(self) -> list[Statement]:
+        """Stands in for `read_proofs` in the one managed policy that has no room for it."""
+        if self._spec.promotion is None or self._promotes_across_accounts:
+            return []
+        source = self._spec.promotion.source
+        table = source.arn("dynamodb", f"table/{source.ledger_table}")
+        buckets = source.bucket_arn(f"{source.prefix}-{source.account}-*")
+        return [
+            allow("dynamodb", "GetItem Query", table),
+            *(self._s3(call, buckets) for call in ("ListBucket", "GetObject")),
+        ]
 
     def _open_console(self) -> list[Statement]:
         """Allows what the console needs for the page that an approval's e-mail links to."""
