@@ -30,6 +30,7 @@ phases:
               --confcutdir="$top" --ignore=tests/integration . || [ $? -eq 5 ] || exit 1
           done
         )
+      - tenantry step node-tests
       - tenantry step build .tenantry/handoff
 
 artifacts:

@@ -59,3 +59,7 @@ def load_template(path):
     template = read_template(path, str(path), findings)
     findings.raise_errors()
     return template.body
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

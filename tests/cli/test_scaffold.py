@@ -4,11 +4,7 @@ import sys
 import pytest
 import yaml
 
-from tests.support import tenantry, write
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+from tests.support import contents, tenantry, write
 
 
 def test_a_new_monorepo_builds_and_passes_its_own_tests(tmp_path):

@@ -18,8 +18,9 @@ from tenantry.model.outcome import EXITS, RolloutResult
 from tenantry.model.plan import Route
 from tenantry.model.records import Outcome
 from tenantry.report import plan as report
+from tenantry.words import count
 from tenantry.workflows import pipeline
-from tenantry.workflows.installation import build_handoff
+from tenantry.workflows.installation import build_handoff, run_node_tests
 from tenantry.workflows.wake import wake as wake_up
 
 app = typer.Typer()
@@ -37,6 +38,15 @@ def options(ctx: typer.Context) -> None:
     if given.fleet_option is None and file not in ("", FLEET_FILE):
         ctx.obj = replace(given, fleet_option=Path(file))
         HINTS.carry(ctx.obj)
+
+
+@step.command()
+def node_tests(ctx: typer.Context, as_json: Json = False) -> None:
+    """Run the `test` script of each Node.js project in the services and shared layers."""
+    passed = run_node_tests(checkout(ctx))
+    show(
+        as_json, {"passed": passed}, f"The tests of {count(len(passed), 'Node.js project')} passed."
+    )
 
 
 @step.command()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from tenantry.build.code.node.testing import run_tests
 from tenantry.errors import UsageError
 from tenantry.installation.access import access_template, management_template
 from tenantry.installation.bootstrap import bootstrap
@@ -47,6 +48,11 @@ def read_template(checkout: Checkout, name: TemplateName) -> object:
 def check_installation(checkout: Checkout) -> list[DoctorCheck]:
     roster = replace(checkout.roster, fleet=checkout.installed_fleet)
     return list(diagnose(checkout.aws, roster, checkout.progress))
+
+
+def run_node_tests(checkout: Checkout) -> list[str]:
+    """Tests the monorepo's Node.js projects, and returns their folders."""
+    return run_tests(checkout.root.resolve(), checkout.progress)
 
 
 def build_handoff(checkout: Checkout, out: Path) -> str:

@@ -85,6 +85,11 @@ def install(
     return scratch / project.folder.relative_to(project.root)
 
 
+def run_script(project: NodeProject, scratch: Path, script: str) -> str:
+    """Runs a script of an installed project, and returns its output if it fails."""
+    return _Installation(project, scratch, None, omits_dev=False).run_script(script)
+
+
 def _is_linked_by_path(project: NodeProject, other: NodeProject) -> bool:
     """Says whether it is a `link:` dependency, whose own dependencies no manager installs."""
     name = json.dumps(other.manifest.get("name"))
@@ -111,6 +116,26 @@ class _Installation:
             self._variables.update({f"npm_config_{key}": each for key, each in wanted.items()})
         lock = self._lock_text()
         {"npm": self._npm, "pnpm": self._pnpm, "yarn": self._yarn}[project.manager](lock)
+
+    def run_script(self, script: str) -> str:
+        manager = self.project.manager
+        program = manager if manager == "npm" else self._fetch()
+        variables = self._variables | {"CI": "true"}  # or some test runners wait for edits
+        return run_tool([program, "run", script], self._copy_of(self.project.folder), variables)
+
+    @property
+    def _version(self) -> str:
+        """Returns the version of pnpm or Yarn to run."""
+        lock, stated = self._lock_text(), self.project.manager_version
+        if self.project.manager == "pnpm":
+            found = re.search(r"^lockfileVersion: '?(\d+)", lock, re.MULTILINE)
+            return stated or _PNPM_BY_LOCK.get(found[1] if found else "9", "latest")
+        found = re.search(r"^__metadata:\s+version: (\d+)", lock, re.MULTILINE)
+        return stated or (_YARN_BY_LOCK.get(found[1], "4") if found else "1")
+
+    @property
+    def _is_yarn_classic(self) -> bool:
+        return self._version.partition(".")[0] == "1"
 
     @property
     def _is_production(self) -> bool:
@@ -145,29 +170,23 @@ class _Installation:
         self._run(command)
 
     def _pnpm(self, lock: str) -> None:
-        found = re.search(r"^lockfileVersion: '?(\d+)", lock, re.MULTILINE)
-        version = self.project.manager_version or _PNPM_BY_LOCK.get(found[1] if found else "9")
         command = ["install", "--frozen-lockfile" if lock else "--no-frozen-lockfile"]
         command += ["--prod"] if self._is_production else []
         command += [f"--filter={{./{self._member}}}..."] if self._member else []
-        if version is None or int(version.partition(".")[0]) > 10:
+        if self._version == "latest" or int(self._version.partition(".")[0]) > 10:
             command += [f"--{key}={value}" for key, value in self._platform.items()]
         self._variables["NODE_ENV"] = "development"
-        self._run([self._fetch(f"pnpm@{version or 'latest'}"), *command])
+        self._run([self._fetch(), *command])
 
     def _yarn(self, lock: str) -> None:
-        found = re.search(r"^__metadata:\s+version: (\d+)", lock, re.MULTILINE)
-        version = self.project.manager_version or (
-            _YARN_BY_LOCK.get(found[1], "4") if found else "1"
-        )
-        if version.partition(".")[0] == "1":
+        if self._is_yarn_classic:
             # Yarn 1 cannot install for another platform, only for all of them.
             options = [f"--production={str(self._is_production).lower()}", "--ignore-engines"]
             options += ["--ignore-platform"] if self.target else []
-            self._run([self._fetch(f"yarn@{version}"), "install", "--non-interactive", *options])
+            self._run([self._fetch(), "install", "--non-interactive", *options])
         else:
             self._write_yarn_settings()
-            self._run([self._fetch(f"@yarnpkg/cli-dist@{version}"), "install"])
+            self._run([self._fetch(), "install"])
         # Yarn's own check misses workspaces in version 1, and fails on any edit to a `file:` folder
         # in later ones.
         if self.project.lock and (new := _yarn_ranges(self._lock_text()) - _yarn_ranges(lock)):
@@ -215,9 +234,14 @@ class _Installation:
     def _copy_of(self, path: Path) -> Path:
         return self.scratch / path.relative_to(self.project.root)
 
-    def _fetch(self, package: str) -> str:
+    def _fetch(self) -> str:
         """Returns the package manager's program, and lets install scripts find it too."""
-        program = fetch_tool(package, self.project.manager, self._copy_of(self.project.workspace))
+        manager = self.project.manager
+        package = (
+            "@yarnpkg/cli-dist" if manager == "yarn" and not self._is_yarn_classic else manager
+        )
+        folder = self._copy_of(self.project.workspace)
+        program = fetch_tool(f"{package}@{self._version}", manager, folder)
         self._variables["PATH"] = f"{program.parent}{os.pathsep}{os.environ['PATH']}"
         return str(program)
 
