@@ -110,10 +110,6 @@ REFUSED = {
         app("docker", code="import subprocess; subprocess.run([os.environ['CDK_DOCKER']])"),
         "bundles an asset in Docker",
     ),
-    "v1": (
-        app("v1", more={"requirements.txt": "# CDK\naws-cdk.core==1.204.0\n"}),
-        "requirements.txt:2: aws-cdk-core belongs to CDK v1",
-    ),
     "annotation": (
         app("annotation", assembly(stack(metadata=ERROR))),
         "At Shop/Api: CDK reports an error: It has no method.",
@@ -162,14 +158,15 @@ def test_a_template_that_checks_for_the_bootstrap_gets_a_warning(tmp_path):
     assert any("where `cdk bootstrap` has run" in each.message for each in warnings)
 
 
-def test_a_node_app_on_cdk_v1_builds_with_a_warning(tmp_path):
+def test_an_app_on_cdk_v1_builds_with_a_warning_and_lists_its_assets_as_v2_does(tmp_path):
     more = {
         "package.json": '{"dependencies": {"@aws-cdk/core": "file:core"}}',
         "core/package.json": '{"name": "@aws-cdk/core", "version": "1.0.0"}',
         "cdk.json": '{"app": "sh synth.sh"}',
         "synth.sh": "python3 app.py",
     }
-    warnings = built(tmp_path, app(more=more)).warnings
+    code = "assert context['@aws-cdk/core:newStyleStackSynthesis']"
+    warnings = built(tmp_path, app(code=code, more=more)).warnings
     assert any("@aws-cdk/core belongs to CDK v1" in each.message for each in warnings)
 
 

@@ -125,8 +125,8 @@ class _StackArtifact:
                 elif entry["type"] == "aws:cdk:asset":
                     findings.error(
                         where,
-                        "This stack takes its assets as parameters, as in CDK v1.",
-                        "Use aws-cdk-lib 2 with its DefaultStackSynthesizer.",
+                        "This stack's synthesizer takes its assets as parameters.",
+                        "Remove `synthesizer`, so that it gets the DefaultStackSynthesizer.",
                     )
 
     def _assets(self, kind: str) -> Iterator[tuple[str, Any]]:

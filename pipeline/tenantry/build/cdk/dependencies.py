@@ -24,7 +24,7 @@ from tenantry.build.code.node import managers, projects
 from tenantry.build.code.node.esbuild import default_program
 from tenantry.build.code.node.projects import MANIFEST, SECTIONS, NodeProject
 from tenantry.build.code.requirements import Dependency, read_requirements
-from tenantry.errors import BadInput, Findings, Location, Problem
+from tenantry.errors import BadInput, Findings, Location
 from tenantry.model import formats
 
 _CDK = "aws-cdk-lib"
@@ -74,9 +74,8 @@ class AppInstaller:
         if requirements is None:
             return Path(sys.executable).parent  # Tenantry's own environment has CDK
         named = {each.name: each.where for each in requirements.dependencies if each.name}
-        if problem := _v1_problem(named):
-            raise BadInput([problem])
-        if _CDK not in named:  # a pyproject.toml often lists it among the development groups
+        # A pyproject.toml often lists CDK among the development groups.
+        if not self._warn_of_v1(named) and _CDK not in named:
             requirements.dependencies.append(Dependency(_CDK, requirements.where, _CDK))
         for each in requirements.unpinned():
             if each.name == _CDK:
@@ -123,8 +122,7 @@ class AppInstaller:
         if project is None:
             raise BadInput(self.findings.errors)
         named = dict.fromkeys(projects.dependencies(project.manifest, SECTIONS), project.where)
-        if problem := _v1_problem(named):  # it still synthesizes, and only its assets are refused
-            self.findings.warn(problem.where, problem.message, problem.fix)
+        self._warn_of_v1(named)
         inputs = managers.install_inputs(project)
         installed = _installed(
             [project.where.file, content_digest(inputs)],
@@ -155,13 +153,13 @@ class AppInstaller:
         message = "CDK's version is not locked, so the same commit may build another release later."
         self.findings.warn(where, message, fix)
 
-
-def _v1_problem(named: dict[str, Location]) -> Problem | None:
-    old = [name for name in named if _CDK_V1.fullmatch(name)]
-    if old and _CDK not in named:
-        message = f"{old[0]} belongs to CDK v1, whose support ended in 2023."
-        return Problem(named[old[0]], message, f"Migrate the app to {_CDK} 2.")
-    return None
+    def _warn_of_v1(self, named: dict[str, Location]) -> bool:
+        """Returns whether these dependencies are those of CDK v1."""
+        old = [] if _CDK in named else list(filter(_CDK_V1.fullmatch, named))
+        if old:
+            message = f"{old[0]} belongs to CDK v1, whose support ended in 2023."
+            self.findings.warn(named[old[0]], message, f"Migrate the app to {_CDK} 2.")
+        return bool(old)
 
 
 def _node_modules(folder: Path) -> Iterator[Path]:

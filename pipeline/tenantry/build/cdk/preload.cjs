@@ -40,10 +40,12 @@ function filesIn(file) {
   return names.flatMap((name) => filesIn(path.join(file, name)));
 }
 
-const HOOKS = { "core/lib/private/token-map.js": defineTokens, "core/lib/fs/index.js": traceAssets };
+// In v2 or v1. jsii's cache puts a version and a hash after the package's name.
+const CORE_MODULE = /(?:aws-cdk-lib.*\/core|@aws-cdk\/core(?:\/\d[^/]*\/\w+)?)\/lib\/(.*)$/;
+const HOOKS = { "private/token-map.js": defineTokens, "fs/index.js": traceAssets };
 const load = Module.prototype.load;
 Module.prototype.load = function (file) {
   load.call(this, file);
-  const [, name] = /aws-cdk-lib.*\/(core\/lib\/.*)$/.exec(file.replaceAll("\\", "/")) ?? [];
+  const [, name] = CORE_MODULE.exec(file.replaceAll("\\", "/")) ?? [];
   HOOKS[name]?.(this.exports);
 };

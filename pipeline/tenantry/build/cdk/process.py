@@ -20,6 +20,7 @@ _CONTEXT = {
     "aws:cdk:enable-path-metadata": True,
     "aws:cdk:version-reporting": False,
     "aws:cdk:bundling-stacks": ["**"],
+    "@aws-cdk/core:newStyleStackSynthesis": True,  # or CDK v1 takes its assets as parameters
 }
 # What tools need in order to run and to download. Any other variable could change the templates
 # without the cache or the pipeline knowing.
