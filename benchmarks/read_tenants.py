@@ -3,6 +3,7 @@
 
 import argparse
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -35,12 +36,13 @@ def measure_commands(tenants: int, runs: int) -> None:
         for command in ("validate", "tenant list", "tenant list --json", *edits):
             timings = []
             for _ in range(runs):
-                started = time.perf_counter()
+                started, cpu = time.perf_counter(), sum(os.times()[2:4])  # of child processes
                 arguments = command.format(days=next(days)).split()
                 line = [sys.executable, "-m", "tenantry", *arguments]
                 subprocess.run(line, cwd=folder, check=True, capture_output=True)
-                timings.append(time.perf_counter() - started)
-            print(f"{tenants:,} tenants: {min(timings):.2f} s for `tenantry {command}`")
+                timings.append((time.perf_counter() - started, sum(os.times()[2:4]) - cpu))
+            wall, cpu = min(timings)
+            print(f"{tenants:,} tenants: {wall:.2f} s, {cpu:.2f} s of CPU for `tenantry {command}`")
 
 
 if __name__ == "__main__":
