@@ -18,19 +18,7 @@ phases:
         fi
   build:
     commands:
-      # Each folder's tests run by themselves and from that folder, as in a project of its own.
-      # Nothing is deployed yet, so tests/integration is left out. Exit code 5 means no tests.
-      - |
-        (
-          top=$PWD
-          for folder in services/*/ shared_layers/*/; do
-            cd "$top/$folder" 2>/dev/null || continue
-            [ -n "$(find . -name 'test_*.py' -o -name '*_test.py')" ] || continue
-            PYTHONPATH="$top/.tenantry/test" python -m pytest -q --import-mode=importlib \
-              --confcutdir="$top" --ignore=tests/integration . || [ $? -eq 5 ] || exit 1
-          done
-        )
-      - tenantry step node-tests
+      - tenantry step test
       - tenantry step build .tenantry/handoff
 
 artifacts:

@@ -20,7 +20,7 @@ from tenantry.model.records import Outcome
 from tenantry.report import plan as report
 from tenantry.words import count
 from tenantry.workflows import pipeline
-from tenantry.workflows.installation import build_handoff, run_node_tests
+from tenantry.workflows.installation import build_handoff, check_services
 from tenantry.workflows.wake import wake as wake_up
 
 app = typer.Typer()
@@ -41,12 +41,10 @@ def options(ctx: typer.Context) -> None:
 
 
 @step.command()
-def node_tests(ctx: typer.Context, as_json: Json = False) -> None:
-    """Run the `test` script of each Node.js project in the services and shared layers."""
-    passed = run_node_tests(checkout(ctx))
-    show(
-        as_json, {"passed": passed}, f"The tests of {count(len(passed), 'Node.js project')} passed."
-    )
+def test(ctx: typer.Context, as_json: Json = False) -> None:
+    """Run the tests of each service and shared layer."""
+    passed = check_services(checkout(ctx))
+    show(as_json, {"passed": passed}, f"The tests of {count(len(passed), 'folder')} passed.")
 
 
 @step.command()

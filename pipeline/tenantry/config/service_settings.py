@@ -1,6 +1,7 @@
 """Reads a service's service.yaml. The build checks that the names in it exist."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tenantry.config.shapes import (
     ListOf,
     MapOf,
     Record,
+    Scalar,
     Schema,
     matching,
 )
@@ -74,6 +76,14 @@ EARLIER_PLACE = matching(
     r"(\w[\w.-]{0,127}\.)?[A-Za-z0-9]{1,255}", "SERVICE.LogicalId, or a logical id of this service"
 )
 
+
+def _test_command(text: str) -> str | None:
+    """Reads a boolean as one, although `true` and `false` are commands too."""
+    with suppress(InvalidValue):
+        return None if BOOLEAN.parse(text) else ""
+    return str(NON_EMPTY.parse(text))
+
+
 SERVICE = Record(
     {
         "id": Key(LABEL, "Names the service's stack. Default: the folder's name."),
@@ -101,6 +111,10 @@ SERVICE = Record(
         "build": Key(
             MapOf(LOGICAL_ID, NON_EMPTY),
             "The command that builds a function or layer, by its logical id.",
+        ),
+        "test": Key(
+            Scalar(_test_command, {"type": ["string", "boolean"]}),
+            "The command that tests it in the pipeline, or false. Default: pytest and `npm test`.",
         ),
         "cdk_stacks": Key(
             ListOf(NON_EMPTY), "The stacks of its CDK app to deploy, as in Prod/*. Default: all."

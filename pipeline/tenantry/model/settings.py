@@ -208,6 +208,7 @@ class ServiceSettings:
     requires: tuple[str, ...] = ()  # migrations that a tenant must have finished first
     build: Mapping[str, BuildCommand] = field(default_factory=dict)  # by logical id
     moved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # earlier places, by id
+    test: str | None = None  # the command that tests it; empty if nothing does
     cdk_stacks: tuple[str, ...] = ()  # patterns of the stacks to deploy, if it is a CDK app
     lines: Mapping[str, int] = field(default_factory=dict)  # of keys and items: "layers.0"
 

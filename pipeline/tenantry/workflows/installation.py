@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from tenantry.build.code.node.testing import run_tests
+from tenantry.build.testing import run_tests
 from tenantry.errors import UsageError
 from tenantry.installation.access import access_template, management_template
 from tenantry.installation.bootstrap import bootstrap
@@ -50,8 +50,8 @@ def check_installation(checkout: Checkout) -> list[DoctorCheck]:
     return list(diagnose(checkout.aws, roster, checkout.progress))
 
 
-def run_node_tests(checkout: Checkout) -> list[str]:
-    """Tests the monorepo's Node.js projects, and returns their folders."""
+def check_services(checkout: Checkout) -> list[str]:
+    """Runs the tests of the services and shared layers, and returns the folders that have any."""
     return run_tests(checkout.root.resolve(), checkout.progress)
 
 

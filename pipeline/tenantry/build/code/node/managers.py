@@ -85,9 +85,11 @@ def install(
     return scratch / project.folder.relative_to(project.root)
 
 
-def run_script(project: NodeProject, scratch: Path, script: str) -> str:
-    """Runs a script of an installed project, and returns its output if it fails."""
-    return _Installation(project, scratch, None, omits_dev=False).run_script(script)
+def script_command(
+    project: NodeProject, scratch: Path, script: str
+) -> tuple[list[str], dict[str, str]]:
+    """Returns the command that runs a script of an installed project, and its variables."""
+    return _Installation(project, scratch, None, omits_dev=False).script_command(script)
 
 
 def _is_linked_by_path(project: NodeProject, other: NodeProject) -> bool:
@@ -117,11 +119,9 @@ class _Installation:
         lock = self._lock_text()
         {"npm": self._npm, "pnpm": self._pnpm, "yarn": self._yarn}[project.manager](lock)
 
-    def run_script(self, script: str) -> str:
-        manager = self.project.manager
-        program = manager if manager == "npm" else self._fetch()
-        variables = self._variables | {"CI": "true"}  # or some test runners wait for edits
-        return run_tool([program, "run", script], self._copy_of(self.project.folder), variables)
+    def script_command(self, script: str) -> tuple[list[str], dict[str, str]]:
+        program = "npm" if self.project.manager == "npm" else self._fetch()
+        return [program, "run", script], self._variables
 
     @property
     def _version(self) -> str:

@@ -1,4 +1,4 @@
-"""The generated buildspec runs each Node.js project's own tests before it builds."""
+"""The generated buildspec runs each service's own tests before it builds."""
 
 import yaml
 from tenantry.installation.synthesis import render
@@ -22,6 +22,14 @@ FILES = {
     ),
     "services/app/src/check.js": CHECK,
     "services/app/tests/integration/package.json": FAILS,
+    "services/app/node_modules/gyp/test_gyp.py": "assert False\n",
+    "services/python/tests/test_it.py": "import extra\ndef test_it(): open('stray', 'w')\n",
+    "services/python/tests/integration/test_deployed.py": "assert False\n",
+    ".tenantry/test/extra.py": "",
+    "services/own/service.yaml": "test: test -f service.yaml\n",
+    "services/own/test_never.py": "assert False\n",
+    "services/skipped/service.yaml": "test: false\n",
+    "services/skipped/package.json": FAILS,
     "services/untested/package.json": manifest(
         scripts={"test": 'echo "Error: no test specified" && exit 1'}
     ),
@@ -34,14 +42,21 @@ def buildspec_command():
 
 
 def test_tests_run_with_their_development_dependencies_and_leave_nothing_behind(tmp_path):
-    before = contents(write(tmp_path, FILES))
+    before = contents(write(tmp_path, FILES) / "services")
     ran = tenantry(tmp_path, *buildspec_command(), "--json")
-    assert ran.json == {"passed": ["services/app/src"]}
-    assert contents(tmp_path) == before
+    assert ran.json == {"passed": ["services/app/src", "services/own", "services/python"]}
+    assert contents(tmp_path / "services") == before
 
 
 def test_a_failed_test_fails_the_build_and_shows_its_output(tmp_path):
-    write(tmp_path, {"pipeline/fleet.yaml": FLEET, "shared_layers/js/nodejs/package.json": FAILS})
-    ran = tenantry(tmp_path, *buildspec_command(), expect=1)
+    files = {
+        "pipeline/fleet.yaml": FLEET,
+        "services/own/service.yaml": "test: exit 3\n",
+        "services/python/service.yaml": "test: true\n",
+        "services/python/it_test.py": "def test_it(): assert 'left' == 'right'\n",
+        "shared_layers/js/nodejs/package.json": FAILS,
+    }
+    ran = tenantry(write(tmp_path, files), *buildspec_command(), expect=1)
     assert "expected 1 to be 2" in ran.err
-    assert "The tests of shared_layers/js/nodejs failed." in ran.err
+    assert "assert 'left' == 'right'" in ran.err
+    assert "of services/own, services/python, shared_layers/js/nodejs failed." in ran.err
