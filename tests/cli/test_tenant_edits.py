@@ -114,14 +114,16 @@ def test_a_share_is_stable_and_grows_by_inclusion(repo):
         names = changed(repo, "hold", "--share", size, "--dry-run")
         return {int(name[1:]) for name in names if name[1:].isdigit()}
 
+    shutil.rmtree(repo / "tenant_params")
     add_many(repo, range(400))
     small, large = share("10%"), share("50%")
     assert small < large
-    assert (len(small), len(large)) == (49, 211)  # another hash would move users' flags
+    assert (len(small), len(large)) == (40, 200)
+    assert sorted(small)[:3] == [23, 25, 29]  # another hash would move users' flags
 
     shutil.rmtree(repo / "tenant_params")
-    add_many(repo, range(100, 600), name="r{}")
-    assert {n for n in share("10%") if n < 400} == {n for n in small if n >= 100}
+    add_many(repo, range(401), name="r{}")
+    assert small < share("10%")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """Edits that many tenants' files can get, and the selection of those tenants."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from tenantry.config.values import joined
@@ -61,17 +63,19 @@ class Selection:
 
     names: Sequence[str]  # or account ids; none leaves it to the other conditions
     values: Mapping[str, str]
-    percent: float
+    percent: Fraction  # of the whole fleet, so that a repeated command selects nobody new
 
     def candidates(self, tenants: Sequence[Tenant]) -> list[Tenant]:
         """Returns those that are named and in the share, whatever their values."""
+        present = sorted((t for t in tenants if t.state is not TenantState.RETIRED), key=_rank)
+        beyond = {t.name for t in present[math.ceil(len(present) * self.percent / 100) :]}
         if list(self.names) == [EVERYONE]:
             if any(tenant.name == EVERYONE for tenant in tenants):
                 fix = "Pass its account id for that tenant, or --share 100% for everyone."
                 raise UsageError(f"A tenant is named {EVERYONE}, so that word is ambiguous.", fix)
         elif self.names:
             tenants = find_tenants(tenants, self.names)
-        return [tenant for tenant in tenants if _percentile(tenant) < self.percent]
+        return [tenant for tenant in tenants if tenant.name not in beyond]
 
     def matches(self, keys: Keys, fleet: Fleet) -> bool:
         own = own_values(keys)
@@ -98,11 +102,10 @@ def _is_same(given: Any, wanted: str, parameter: Parameter) -> bool:
     return [item.strip() for item in text.split(",")] == [x.strip() for x in wanted.split(",")]
 
 
-def _percentile(tenant: Tenant) -> float:
-    """Returns a number from 0 to below 100 that only the tenant's identity decides.
+def _rank(tenant: Tenant) -> bytes:
+    """Orders tenants by their identities alone.
 
     The hash differs from that of the waves, or a small share would lie within the first wave.
     """
     identity = tenant.account or (tenant.email or "").lower()
-    digest = hashlib.sha256(f"share {identity}".encode()).digest()
-    return int.from_bytes(digest[:6]) * 100 / 2**48
+    return hashlib.sha256(f"share {identity}".encode()).digest()
