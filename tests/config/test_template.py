@@ -57,6 +57,11 @@ def test_a_quoted_merge_key_is_an_ordinary_key(tmp_path, key):
     assert loaded(tmp_path, text)["Metadata"] == {"<<": {"a": 1}, "b": 2}
 
 
+def test_a_key_may_be_repeated_with_the_same_value(tmp_path):
+    text = HEAD + "  a: {b: [!Ref C]}\n  a:\n    b: [!Ref C]\n"
+    assert loaded(tmp_path, text)["Metadata"] == {"a": {"b": [{"Ref": "C"}]}}
+
+
 def test_a_value_is_located_at_its_key_and_a_repeated_one_at_the_alias(tmp_path):
     text = HEAD + "  a: &a\n    x:\n      - !Ref P\n  b: *a\n  c:\n    <<: *a\n    y: 1\n"
     (tmp_path / "t.yaml").write_text(text)
@@ -77,6 +82,7 @@ BOMB = "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
     [
         ("t.yaml", "", 1, "not a CloudFormation template"),
         ("t.yaml", HEAD + "  a: 1\n  a: 2\n", 4, "already set"),
+        ("t.yaml", HEAD + "  a: [true]\n  a: ['true']\n", 4, "already set"),
         ("t.yaml", HEAD + "  a: {{resolve:ssm:x}}\n", 3, "plain text"),
         ("t.yaml", HEAD + "  a: &a [*a]\n", 3, "no anchor that ends above"),
         ("t.yaml", HEAD + "  a0: &a0 x\n" + BOMB, 9, "aliases are expanded"),
@@ -87,7 +93,7 @@ BOMB = "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
         ("t.yaml", HEAD + "  a: |\n    \xa0b\n\xa0 c: 1\n", 5, "no-break space"),
         ("t.yaml", "Resources:\n  Q: {Properties: {}}\n", 2, "has no Type"),
         ("t.json", '{"Resources": {},\n"A": 1,\n}', 3, "not valid JSON"),
-        ("t.json", '{"Resources": {},\n\n"Resources": {}}', 3, "already set"),
+        ("t.json", '{"Resources": {},\n\n"Resources": []}', 3, "already set"),
         ("t.json", '{"a":\n' + "[" * 50_000, 2, "levels deep"),
     ],
     ids=lambda value: str(value)[:20],

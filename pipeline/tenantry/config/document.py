@@ -44,6 +44,7 @@ class Dialect:
     is_json: Callable[[str, str], bool]  # from the file's name and text
     expand_tag: Callable[[str, Node], Node] | None = None  # None refuses tags such as !Ref
     allows_surrogates: bool = False  # half of a JSON \u pair, as a pattern's range may have
+    allows_repeats: bool = False  # a key that is set twice to the same value
 
 
 SETTINGS = Dialect(
@@ -181,6 +182,15 @@ def _is_custom(tag: str) -> bool:
     return tag != "!" and not tag.startswith(STANDARD_TAG)
 
 
+def _plain(node: Node) -> object:
+    """Returns what a node says, without its place in the file."""
+    if isinstance(node.value, dict):
+        return {key: _plain(each) for key, each in node.value.items()}
+    if isinstance(node.value, list):
+        return list(map(_plain, node.value))
+    return node.value, node.is_string
+
+
 class _Composer:
     """Builds nodes from a parser's events, resolving aliases and merge keys."""
 
@@ -248,11 +258,12 @@ class _Composer:
                 fix = "Put quotes around a value that starts with {{, and around such a key."
                 raise ParseError(line, "YAML finds a key here that is not plain text.", fix)
             is_merge = event.value == "<<" and not event.style  # in quotes it is an ordinary key
-            if event.value in own and not is_merge:
-                message = f"{event.value} is already set on line {own[event.value].line}."
-                raise ParseError(line, message, "Delete one of the duplicate keys.")
             node = self._node(next(self._events), depth, line)
             if not is_merge:
+                first = own.get(event.value)
+                if first and not (self._dialect.allows_repeats and _plain(first) == _plain(node)):
+                    message = f"{event.value} is already set on line {first.line}."
+                    raise ParseError(line, message, "Delete one of the duplicate keys.")
                 own[event.value] = node
                 continue
             for source in node.value if isinstance(node.value, list) else [node]:

@@ -165,4 +165,5 @@ _CLOUDFORMATION = Dialect(
     is_json=_is_json,
     expand_tag=_expand_tag,
     allows_surrogates=True,
+    allows_repeats=True,
 )
