@@ -11,6 +11,7 @@ def test_a_new_monorepo_builds_and_passes_its_own_tests(tmp_path):
     repo = tmp_path / "2026 Acme Shop"
     written = tenantry(tmp_path, "init", repo, "--branch", "live", "--json").json["written"]
     assert {"buildspec.yml", "cdk.json", "pipeline/app.py", ".gitignore"} <= set(written)
+    assert "node_modules/" in (repo / ".gitignore").read_text().split()
     assert len(list(repo.glob("pipeline/vendor/tenantry-*.whl"))) == 1
     fleet = yaml.safe_load((repo / "pipeline/fleet.yaml").read_text())
     assert (fleet["name"], fleet["rollout"]["waves"]) == ("acme-shop", [{"name": "canary"}])
