@@ -107,7 +107,7 @@ def test_what_cannot_be_bundled_is_refused(shop, root, tmp_path):
     files = {
         "src/app.ts": 'import sharp from "sharp";\nexport const handle = sharp;\n',
         "src/broken.ts": "\nexport const = 1",
-        "plain/app.js": "",
+        "plain/app.js": "exports.handle = 1",
     }
     files = SHARED | service("app", sam("".join(functions)), files=files)
     errors = refused(tmp_path, files).errors

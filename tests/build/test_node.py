@@ -7,7 +7,7 @@ import pytest
 from tenantry.build.code.node.tools import fetch_tool
 
 from tests.build.node import call, exports, manifest, node_function, run, tarball, unzip, vendored
-from tests.build.support import built, elf, refused, sam, service
+from tests.build.support import built, elf, function, refused, sam, service
 from tests.support import write
 
 NPM_LOCK = ("npm", "install", "--package-lock-only", "--no-audit")
@@ -27,6 +27,7 @@ TARBALLS = {
         scripts={"postinstall": RECORD},
     ),
 }
+LAYER = "Own:\n  Type: AWS::Serverless::LayerVersion\n  Properties: {ContentUri: layer}\n"
 PLAIN_FUNCTION = """\
 Resources:
   Fn:
@@ -48,6 +49,7 @@ FILES = {
         "money", dependencies={"tiny": "file:../../vendor/tiny-2.0.0.tgz"}
     ),
     "libs/money/index.js": "module.exports = require('tiny');\n",
+    "libs/money/.yarnrc.yml": "npmAuthToken: secret\n",
     **service(
         "locked",
         sam(node_function(Architectures="[arm64]")),
@@ -86,6 +88,19 @@ FILES = {
             f"{STORE}/inner@1/node_modules/inner/index.js": "module.exports = 'by hand'",
         },
     ),
+    "shared_layers/watch/extensions/agent": "#!/bin/sh\nexec node ${0%/*}/../agent/index.js\n",
+    "shared_layers/watch/agent/index.js": "console.log(require('tiny'));\n",
+    "shared_layers/watch/agent/package.json": manifest(dependencies=vendored("tiny")),
+    **service(
+        "extended",
+        sam(function(Layers="[!Ref Own]") + LAYER),
+        "layers: [watch]\n",
+        files={
+            "layer/extensions/agent": "#!/bin/sh\nexec node ${0%/*}/../agent/index.js\n",
+            "layer/agent/index.js": "console.log(require('tiny'));\n",
+            "layer/agent/package.json": manifest(dependencies=vendored("tiny", up=4)),
+        },
+    ),
     "shared_layers/common/package.json": manifest(dependencies=vendored("tiny", up=2)),
     **service(
         "layered",
@@ -122,6 +137,7 @@ def test_production_dependencies_are_installed_for_the_functions_architecture(sh
     assert (modules / "tool/built-for").read_text() == "arm64\n"
     assert run(tmp_path, modules / ".bin/tool") == "tool 1.0.0\n"
     assert not (tmp_path / "task/.npmrc").exists()
+    assert {each.name for each in (modules / "money").glob("*.*")} == {"index.js", "package.json"}
     assert not (root / "services/locked/src/node_modules").exists()
 
 
@@ -134,6 +150,12 @@ def test_own_and_shared_layers_are_installed(shop, tmp_path):
     own = shop.object(shop.resources("layered")["Own"])
     assert len(shop.properties("layered", "Fn")["Layers"]) == 2
     assert call(tmp_path, code(shop, "layered"), own, shared) == ["tiny 1.0.0", "linter 1.0.0"]
+
+
+@pytest.mark.parametrize("name", ["Own", "WatchLayerPython313X8664"])
+def test_an_extension_is_installed_for_a_function_of_any_runtime(shop, tmp_path, name):
+    unzip(shop.object((shop.root["Resources"] | shop.resources("extended"))[name]), tmp_path)
+    assert run(tmp_path, tmp_path / "extensions/agent") == "tiny 1.0.0\n"
 
 
 def test_another_checkout_with_a_developers_modules_and_real_links_is_the_same(
@@ -256,12 +278,25 @@ FAULTS = {
         "addon was compiled for arm64, and the function runs nodejs22.x on x86_64",
     ),
     "unlisted": (
-        {"app.js": "require('./lib')\n", "lib.js": "const {\n  a,\n} = require('left-pad');\n"},
+        {
+            "app.js": "require('./lib')\n" + exports(1),
+            "lib.js": "const {\n  a,\n} = require('left-pad');\n",
+        },
         "needs left-pad, which lib.js imports",
     ),
-    "old-sdk": ({"app.js": "const AWS = require('aws-sdk')\n"}, "provides only version 3"),
+    "old-sdk": ({"app.js": "require('aws-sdk')\n" + exports(1)}, "provides only version 3"),
     "module": ({"app.js": "export const handle = 1\n"}, "Lambda reads it as CommonJS"),
     "extension": ({"app.mjs": "import './lib'\n", "lib.mjs": ""}, "with its extension"),
+    "misnamed": ({"app.js": "exports.handel = () => 1\n"}, "is not exported by app.js"),
+    "private": ({"app.js": "function handle() {}\n"}, "is not exported by app.js"),
+    "commonjs": ({"app.mjs": exports(1)}, "an ES module, which has no `exports`"),
+    "required": (
+        {
+            "app.js": "const uuid = require('uuid');\n" + exports(1),
+            "node_modules/uuid/package.json": manifest("uuid", type="module"),
+        },
+        "requires uuid, which is only an ES module",
+    ),
     "typescript": ({"app.ts": ""}, "BuildMethod: esbuild"),
 }
 HARMLESS = """\
@@ -276,21 +311,37 @@ import quoted from "quoted";
 try {
   require("optional");
 } catch {}
+const mounted = require("/mnt/efs/tools");
+module.exports = { ...fs };
 """
+ELSEWHERE = node_function(Layers="[arn:aws:lambda:eu-central-1:111111111111:layer:Tools:1]")
 
 
 @pytest.fixture(scope="module")
-def errors(tmp_path_factory):
+def findings(tmp_path_factory):
     files = SHARED | tarball("addon", files={"build/Release/addon.node": elf("arm64")})
     for name, (own, _) in (FAULTS | {"harmless": ({"app.js": HARMLESS}, "")}).items():
         files |= service(name, sam(node_function()), files={f"src/{k}": v for k, v in own.items()})
-    return refused(tmp_path_factory.mktemp("faults"), files).errors
+    for name, text in {"package": "", "file": "require('./gone');\n"}.items():
+        code = {"src/app.js": "require('tools');\n" + text + exports(1)}
+        files |= service(f"layer-{name}", sam(ELSEWHERE), files=code)
+    return refused(tmp_path_factory.mktemp("faults"), files)
+
+
+def of(problems, name):
+    return "\n".join(str(each) for each in problems if f"/{name}/" in each.where.file)
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_function_that_could_not_start_is_refused(errors, name):
-    assert FAULTS[name][1] in "\n".join(str(e) for e in errors if f"/{name}/" in e.where.file)
+def test_a_function_that_could_not_start_is_refused(findings, name):
+    assert FAULTS[name][1] in of(findings.errors, name)
 
 
-def test_only_certain_imports_are_checked(errors):
-    assert not [each for each in errors if "harmless" in each.where.file]
+def test_a_layer_from_elsewhere_may_hold_a_package_but_no_file_of_the_code(findings):
+    assert not of(findings.errors, "layer-package")
+    assert "unless a layer from outside the monorepo has" in of(findings.warnings, "layer-package")
+    assert "needs ./gone" in of(findings.errors, "layer-file")
+
+
+def test_only_certain_imports_are_checked(findings):
+    assert not of(findings.errors, "harmless")

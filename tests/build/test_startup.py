@@ -61,7 +61,28 @@ FILES = {
             "src/bootstrap": SCRIPT,
         },
     ),
-    **service("unused", sam(function()), files={"src/Pipfile": '[packages]\nrequests = "*"\n'}),
+    **service(
+        "unused",
+        sam(function()),
+        files={
+            "src/Pipfile": '[packages]\nrequests = "*"\n',
+            "src/words.py": '"""Reads orders\nfrom customers."""\n',
+        },
+    ),
+    **service(
+        "unlisted",
+        sam(function() + function("Layered", Layers=ADAPTER)),
+        files={"src/app.py": "import boto3, json, requests\n" + HANDLER},
+    ),
+    **service(
+        "no-wheel",
+        sam(function() + "  Metadata: {BuildMethod: makefile}\n"),
+        files={
+            "src/Makefile": "build-Fn:\n\tsh pip install docopt -t $(ARTIFACTS_DIR)\n",
+            "src/pip": 'test -z "$PIP_ONLY_BINARY" && exec cp app.py "$4"\n'
+            "echo ERROR: No matching distribution found for docopt; exit 1\n",
+        },
+    ),
 }
 
 
@@ -99,6 +120,16 @@ def test_a_manifest_is_a_warning_if_nothing_imports_it_and_none_if_it_is_met(sho
     [warning] = [each for each in shop.warnings if "does not install" in each.message]
     assert warning.where.file == "services/unused/template.yaml"
     assert "lacks its requests" in warning.message
+
+
+def test_a_python_import_that_nothing_supplies_is_a_warning(shop):
+    [warning] = [each for each in shop.warnings if "does not supply" in each.message]
+    assert warning.where.file == "services/unlisted/template.yaml"
+    assert "of Fn needs requests" in warning.message
+
+
+def test_a_makefile_may_install_a_package_that_has_no_wheel(shop):
+    assert set(shop.files(shop.resources("no-wheel")["Fn"])) == {"app.py"}
 
 
 IMPORTS = {"app.py": "import yaml\n" + HANDLER}

@@ -9,3 +9,4 @@ class HandlerFault(NamedTuple):
     message: str  # continues "The handler X of Y ..."
     fix: str
     is_missing: bool = False  # whether a file is missing, which a layer could supply
+    is_certain: bool = True

@@ -1,6 +1,6 @@
 """Checks each function's handler, and that its code and layers suit it and each other."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import combinations, starmap
@@ -13,10 +13,9 @@ from tenantry.build.checks.faults import HandlerFault
 from tenantry.build.checks.manifests import Uninstalled, uninstalled
 from tenantry.build.checks.node_handlers import NodeFiles
 from tenantry.build.checks.other_handlers import other_handler_fault
+from tenantry.build.checks.pins import check_locks, check_pins
 from tenantry.build.checks.python_handlers import python_handler_fault, source_fault
 from tenantry.build.code.executables import LAYER_ROOT, TASK_ROOT, WRAPPER
-from tenantry.build.code.node.projects import PRODUCTION, SECTIONS, NodeProject
-from tenantry.build.code.requirements import Dependency
 from tenantry.build.code.specs import ZipSpec
 from tenantry.build.code.zips import Package
 from tenantry.build.tree import NestedNode
@@ -51,8 +50,8 @@ def check_code(
             _FunctionCheck(
                 stack, function, code.get(name), layers, has_external_layer, packages, findings
             ).check(cache)
-    _check_pins(code.values(), findings)
-    _check_locks(code.values(), findings)
+    check_pins(code.values(), findings)
+    check_locks(code.values(), findings)
 
 
 @dataclass(frozen=True)
@@ -93,13 +92,23 @@ class _FunctionCheck:
             return  # the wrapper decides what the handler means
         if not function.runtime or not function.handler:
             return
-        if fault := self._handler_fault(function.runtime, function.handler, cache):
-            may_be_elsewhere = self.has_external_layer and fault.is_missing
-            (self.findings.warn if may_be_elsewhere else self.findings.error)(
-                self.stack.setting_at(function.id, "Handler"),
-                f"The handler {function.handler} of {function.id} {fault.message}.",
-                fault.fix,
-            )
+        fault = self._handler_fault(function.runtime, function.handler, cache)
+        if fault is None:
+            return
+        where = self.stack.setting_at(function.id, "Handler")
+        message = f"The handler {function.handler} of {function.id} {fault.message}."
+        search_path = "NODE_PATH" if function.is_node else "PYTHONPATH"
+        unseen = ""
+        if fault.is_missing and self.has_external_layer:
+            unseen = "a layer from outside the monorepo"
+        elif fault.is_missing and self.stack.variable(function.id, search_path):
+            unseen = f"a folder in its {search_path}"
+        if not unseen:
+            report = self.findings.error if fault.is_certain else self.findings.warn
+            report(where, message, fault.fix)
+        elif fault.is_certain:
+            message += f" It will fail to start unless {unseen} has that."
+            self.findings.warn(where, message, fault.fix)
 
     def _handler_fault(self, runtime: str, handler: str, cache: Cache) -> HandlerFault | None:
         if self.code is None:
@@ -116,27 +125,18 @@ class _FunctionCheck:
             handler = self.code.esbuild.handler(handler)
         externals = self.packages[self.code].externals
         options = str(self.stack.variable(self.function.id, "NODE_OPTIONS"))
-        detects_modules = "--experimental-detect-module" in options
 
         def inspect(zips: list[ZipFile]) -> Sequence[object]:
             code, *layers = zips
             if self.function.is_python:
                 return python_handler_fault(runtime, handler, code, layers) or ()
             if self.function.is_node:
-                files = NodeFiles(runtime, code, layers)
-                return files.handler_fault(handler, externals, detects_modules) or ()
+                files = NodeFiles(runtime, options, code, layers)
+                return files.handler_fault(handler, externals) or ()
             return other_handler_fault(runtime, handler, code, layers) or ()
 
-        record = self._inspect(cache, ["handler", runtime, handler, detects_modules], inspect)
-        if not record:
-            return None
-        fault = HandlerFault(*record)
-        # With a NODE_PATH of its own, a function may find its packages anywhere.
-        return (
-            None
-            if fault.is_missing and self.stack.variable(self.function.id, "NODE_PATH")
-            else fault
-        )
+        record = self._inspect(cache, ["handler", runtime, handler, options], inspect)
+        return HandlerFault(*record) if record else None
 
     def _check_wrapper(self, cache: Cache) -> None:
         wrapper = self.stack.scope.known(self.stack.variable(self.function.id, WRAPPER)) or ""
@@ -253,40 +253,3 @@ class _FunctionCheck:
                 "A function gets both, and one would hide or overwrite the other.",
                 "Pin the same version in both, or keep it in only one.",
             )
-
-
-def _check_pins(specs: Iterable[ZipSpec], findings: Findings) -> None:
-    first: dict[str, Dependency] = {}
-    lists = {spec.requirements.where: spec.requirements for spec in specs if spec.requirements}
-    for _, requirements in sorted(lists.items()):
-        for each in requirements.unpinned():
-            findings.warn(
-                each.where,
-                f"{each.name} is not pinned, so the same commit may build another release later.",
-                f"Write {each.name}==VERSION, or compile the file with `uv pip compile`.",
-            )
-        for name, pin in requirements.pins.items():
-            other = first.setdefault(name, pin)
-            is_reported = any(
-                problem.where in (pin.where, other.where) for problem in findings.errors
-            )
-            if other.pin != pin.pin and other.where.file != pin.where.file and not is_reported:
-                findings.warn(
-                    pin.where,
-                    f"{name} is pinned to {pin.pin} here and to {other.pin} at {other.where}.",
-                    "Pin one version, best in a shared layer.",
-                )
-
-
-def _check_locks(specs: Iterable[ZipSpec], findings: Findings) -> None:
-    unlocked: set[NodeProject] = set()
-    for spec in specs:
-        unlocked.update(p for each in spec.node_modules for p in each.project.unlocked(PRODUCTION))
-        if spec.esbuild and spec.esbuild.project:
-            unlocked.update(spec.esbuild.project.unlocked(SECTIONS))
-    for where, manager in sorted({(each.where, each.manager) for each in unlocked}):
-        findings.warn(
-            where,
-            "This project has no lock file, so the same commit may build another release later.",
-            f"Run `{manager} install` in its folder, and commit the lock.",
-        )

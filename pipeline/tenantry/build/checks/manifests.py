@@ -1,18 +1,17 @@
 """Finds the dependencies that a manifest lists, but that the build does not install."""
 
 import re
-import sys
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from zipfile import ZipFile
 
+from tenantry.build.checks.python_imports import IN_RUNTIME, missing_imports, module_names
 from tenantry.build.code.projects import canonical_name
 from tenantry.config.text import decode
 from tenantry.template.intrinsics import mapping
 
-_IN_PYTHON_RUNTIME = {"boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3", "six"}
 _EXPORT = "Write them to a requirements.txt at the top of the code"
 _FIXES = {
     "Pipfile": f"{_EXPORT}, with `pipenv requirements > requirements.txt`.",
@@ -44,7 +43,7 @@ def uninstalled(runtime: str, part: ZipFile, parts: Sequence[ZipFile]) -> Iterat
             continue
         files = [name for archive in parts for name in archive.namelist()]
         text = _text(part, file)
-        present = _gems(files) if is_ruby else _python_modules(files) | _from_runtime(text)
+        present = _gems(files) if is_ruby else module_names(files) | _from_runtime(text)
         known = set(map(canonical_name, present))
         listed = {n for n in _listed(kind, text) if canonical_name(n) not in known}
         missing = sorted(n for n in listed if not re.match(r"aws-sdk|python(-dateutil)?$|pip$", n))
@@ -77,15 +76,9 @@ def _listed(kind: str, text: str) -> list[str]:
     return re.findall(rf"^{_NAME}(?![\w.-]|.*[;/])", text, re.MULTILINE)
 
 
-def _python_modules(files: list[str]) -> set[str]:
-    """Returns the name of every folder, module and distribution, since code may extend its path."""
-    steps = {step for file in files for step in file.split("/")}
-    return {re.split(r"\.|-\d", step)[0] for step in steps}
-
-
 def _from_runtime(manifest: str) -> set[str]:
     """Returns the runtime's packages, without those of which the manifest pins a version."""
-    return {n for n in _IN_PYTHON_RUNTIME if not re.search(rf"\b{n}\b[^\n,]*==", manifest)}
+    return {n for n in IN_RUNTIME if not re.search(rf"\b{n}\b[^\n,]*==", manifest)}
 
 
 def _gems(files: list[str]) -> set[str]:
@@ -94,12 +87,8 @@ def _gems(files: list[str]) -> set[str]:
 
 def _imports_others(part: ZipFile, present: set[str]) -> bool:
     sources = (n for n in part.namelist() if n.endswith(".py") and not n.endswith("setup.py"))
-    imported = {
-        name
-        for file in sources
-        for name in re.findall(r"^(?:from|import) (\w+)", _text(part, file), re.MULTILINE)
-    }
-    return bool(imported - present - {"boto3", "botocore"} - sys.stdlib_module_names)
+    known = present | {"boto3", "botocore"}
+    return any(missing_imports(part.read(file), known) for file in sources)
 
 
 def _requires(part: ZipFile, gems: list[str]) -> bool:

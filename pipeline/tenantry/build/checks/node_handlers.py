@@ -28,6 +28,11 @@ _REQUIRE = re.compile(
     r"""^(?:(?:const|let|var)\b[\w\s{},:$]+=\s*)?require\(["']([^"'\n]+)["']\)""", re.MULTILINE
 )
 _EXPORT = re.compile(r"^export (const|let|default|async|function|class|\{)", re.MULTILINE)
+_COMMONJS_EXPORT = re.compile(r"^(module\.)?exports(\.\w+)? *=", re.MULTILINE)
+# These may export a name that the file does not spell.
+_COMPUTED_EXPORT = re.compile(
+    rb"export\s*\*|module\[|^this\.|\bexports\b(?!\.\w|\s*=\s*\{[\w\s,:]*\})", re.MULTILINE
+)
 _HANDLER_ENDINGS = ("", ".js", ".mjs", ".cjs", "/index.js")
 _REQUIRE_ENDINGS = ("", ".js", ".json", ".node", "/index.js", "/index.json", "/package.json")
 
@@ -35,8 +40,13 @@ _REQUIRE_ENDINGS = ("", ".js", ".json", ".node", "/index.js", "/index.json", "/p
 class NodeFiles:
     """The files of a function as Lambda unzips them, by their absolute paths."""
 
-    def __init__(self, runtime: str, code: ZipFile, layers: Sequence[ZipFile]) -> None:
+    def __init__(
+        self, runtime: str, options: str, code: ZipFile, layers: Sequence[ZipFile]
+    ) -> None:
         self._runtime = runtime
+        # Lambda turns these two defaults of Node.js off, unless NODE_OPTIONS names them.
+        self._detects_modules = "--experimental-detect-module" in options
+        self._requires_modules = "--experimental-require-module" in options
         roots = [*(("/opt/", layer) for layer in layers), ("/var/task/", code)]
         self._files = {
             root + name: (archive, name) for root, archive in roots for name in archive.namelist()
@@ -44,9 +54,8 @@ class NodeFiles:
         places = (re.match(r".*node_modules/(@[^/]+/)?[^/]+", path) for path in self._files)
         self._packages = {found[0].removesuffix(".js") for found in places if found}
 
-    def handler_fault(
-        self, handler: str, externals: Sequence[str], detects_modules: bool
-    ) -> HandlerFault | None:
+    def handler_fault(self, handler: str, externals: Sequence[str]) -> HandlerFault | None:
+        """Returns why the handler cannot start, and prefers a reason that no layer could cure."""
         folder, slash, rest = handler.removeprefix("./").rpartition("/")
         module = folder + slash + rest.partition(".")[0]
         path = posixpath.join("/var/task", module)
@@ -59,19 +68,26 @@ class NodeFiles:
                 return HandlerFault(f"is in {_short(source)}, and Lambda runs no TypeScript", fix)
             message = f"needs {module}.js, which is not in the code"
             return HandlerFault(message, f"Correct it. {BUILD_IT}", True)
-        for name in externals:
-            if not name.startswith(".") and not self._can_import(name, file, _REQUIRE_ENDINGS):
-                fix = "Take it out of External, or give the function a layer that has it."
-                return HandlerFault(f"imports {name}, which is not in its bundle", fix, True)
-        return next(self._import_faults(file, detects_modules), None)
+        fix = "Take it out of External, or give the function a layer that has it."
+        faults = [
+            HandlerFault(f"imports {name}, which is not in its bundle", fix, True)
+            for name in externals
+            if not name.startswith(".") and not self._can_import(name, file, _REQUIRE_ENDINGS)
+        ]
+        faults += self._import_faults(file)
+        function = "".join(rest.split(".")[1:2])
+        if _lacks_export(self._read(file), function):
+            fix = f"Export {function} there, or correct the name."
+            faults.append(HandlerFault(f"is not exported by {_short(file)}", fix))
+        return min(faults, key=lambda fault: fault.is_missing, default=None)
 
-    def _import_faults(self, start: str, detects_modules: bool) -> Iterator[HandlerFault]:
+    def _import_faults(self, start: str) -> Iterator[HandlerFault]:
         files = [start]
         for file in files:
             text = self._code(file)
             imports = _IMPORT.findall(text)
             is_module = self._is_module(file)
-            if (imports or _EXPORT.search(text)) and not (is_module or detects_modules):
+            if (imports or _EXPORT.search(text)) and not (is_module or self._detects_modules):
                 yield HandlerFault(
                     f"cannot be loaded: {_short(file)} is an ES module, and Lambda reads it as "
                     "CommonJS",
@@ -82,6 +98,17 @@ class NodeFiles:
                 yield HandlerFault(
                     f"cannot be loaded: {_short(file)} is an ES module, which has no `require`",
                     "Use `import`, or name the file .cjs.",
+                )
+            elif is_module and _COMMONJS_EXPORT.search(text) and not _EXPORT.search(text):
+                yield HandlerFault(
+                    f"cannot be loaded: {_short(file)} is an ES module, which has no `exports`",
+                    "Use `export`, or name the file .cjs.",
+                )
+            for name in filter(self._cannot_be_required, required):
+                yield HandlerFault(
+                    f"cannot be loaded: {_short(file)} requires {name}, which is only an ES module",
+                    "Use `import`, take a version that has CommonJS, or put "
+                    "--experimental-require-module in the function's NODE_OPTIONS.",
                 )
             for name in (*imports, *required):
                 endings = ("",) if name in imports else _REQUIRE_ENDINGS
@@ -99,14 +126,27 @@ class NodeFiles:
             )
         elif name == "aws-sdk":
             fix = f"{self._runtime} provides only version 3 of the SDK, @aws-sdk/*. {fix}"
-        message = f"needs {name}, which {_short(file)} imports and neither the code nor a layer has"
-        return HandlerFault(message, fix, True)
+        message = f"needs {name}, which {_short(file)} imports and the monorepo does not supply"
+        is_in_code = name.startswith((".", "/")) and _path(name, file).startswith("/var/task/")
+        return HandlerFault(message, fix, not is_in_code)
+
+    def _cannot_be_required(self, package: str) -> bool:
+        """Says whether a package in the code holds nothing but ES modules."""
+        folder = f"/var/task/node_modules/{package}/"
+        manifest = f"{folder}package.json"
+        if self._requires_modules or manifest not in self._files:
+            return False
+        others = (f for f in self._files if f.startswith(folder) and f != manifest)
+        return self._setting(manifest, "type") == "module" and not any(
+            each.endswith((".cjs", ".node", "/package.json", "/index.json")) for each in others
+        )
 
     def _can_import(self, name: str, file: str, endings: tuple[str, ...]) -> bool:
         if name.startswith((".", "/")):
-            is_linked = "node_modules/" in name or name.startswith("/var/runtime")
-            return is_linked or self._own_file(name, file, endings) is not None
-        package = "/".join(name.split("/")[: 2 if name.startswith("@") else 1])
+            # A path may lead through a link, into the runtime, or to a mounted file system.
+            is_unseen = "node_modules/" in name or name.startswith(("/var/runtime", "/mnt/"))
+            return is_unseen or self._own_file(name, file, endings) is not None
+        package = _package(name)
         is_old = self._runtime < "nodejs18"
         return bool(
             _BUILT_IN.fullmatch(package)
@@ -117,11 +157,10 @@ class NodeFiles:
         )
 
     def _own_file(self, name: str, file: str, endings: tuple[str, ...]) -> str | None:
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(file), name))
-        return self._first(path, endings) if name.startswith((".", "/")) else None
+        return self._first(_path(name, file), endings) if name.startswith((".", "/")) else None
 
     def _has_package(self, name: str, file: str) -> bool:
-        package = "/".join(name.split("/")[: 2 if name.startswith("@") else 1])
+        package = _package(name)
         major = self._runtime.removeprefix("nodejs").partition(".")[0]
         folders = [*_parents(file), "/opt/nodejs", f"/opt/nodejs/node{major}"]
         # Lambda's NODE_PATH also has the top of the code.
@@ -152,6 +191,20 @@ class NodeFiles:
 
     def _first(self, path: str, endings: tuple[str, ...]) -> str | None:
         return next((path + end for end in endings if path + end in self._files), None)
+
+
+def _lacks_export(content: bytes, function: str) -> bool:
+    """Goes by the words in a file. One with neither of them may be obfuscated, and passes."""
+    is_named, has_exports = function.encode() in content, b"export" in content
+    return is_named != has_exports and not _COMPUTED_EXPORT.search(content)
+
+
+def _package(name: str) -> str:
+    return "/".join(name.split("/")[: 2 if name.startswith("@") else 1])
+
+
+def _path(name: str, importer: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(importer), name))
 
 
 def _parents(file: str) -> Iterator[str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from zipfile import ZipFile
 
 from tenantry.build.checks.faults import HandlerFault
+from tenantry.build.checks.python_imports import IN_RUNTIME, missing_imports, module_names
 from tenantry.words import suggest
 
 
@@ -23,13 +24,25 @@ def python_handler_fault(
         names = archive.namelist()
         for file in (f"{prefix}{path}/__init__.py", f"{prefix}{path}.py"):
             if file in names:
-                return source_fault(runtime, file, archive.read(file), function)
+                source = archive.read(file)
+                fault = source_fault(runtime, file, source, function)
+                return fault or _import_fault(file, source, [code, *layers])
         if any(re.fullmatch(rf"{re.escape(prefix + path)}\.(.*\.)?(so|pyc)", n) for n in names):
             return None
     files = [name for name in code.namelist() if name.endswith(".py")]
     fix = "Correct it. Tests and ignored files are left out; `!NAME` in .tenantryignore keeps one."
     fix = suggest(f"{path}.py", files, fix)
     return HandlerFault(f"needs {path}.py, which is not in the code", fix, True)
+
+
+def _import_fault(file: str, source: bytes, zips: Sequence[ZipFile]) -> HandlerFault | None:
+    present = module_names(name for each in zips for name in each.namelist()) | IN_RUNTIME
+    if not (missing := missing_imports(source, present)):
+        return None
+    message = f"needs {missing[0]}, which {file} imports and the monorepo does not supply"
+    fix = "List its package in a requirements.txt at the top of the code, or add a layer."
+    # AWS does not promise what its Python runtimes hold, and code may extend its own path.
+    return HandlerFault(message, fix, is_missing=True, is_certain=False)
 
 
 def source_fault(runtime: str, file: str, source: bytes, function: str) -> HandlerFault | None:

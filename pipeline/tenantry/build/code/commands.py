@@ -5,7 +5,7 @@ import re
 import shlex
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tenantry.build.code.files import Files, Selection, copy_files, select_files
@@ -20,6 +20,7 @@ from tenantry.template.intrinsics import mapping
 from tenantry.template.nesting import SourceStack
 
 _VARIABLES = ("LAMBDA_RUNTIME", "LAMBDA_ARCH")  # that a function's build command gets
+_NO_WHEEL = b"No matching distribution found"
 _MANYLINUX = ("manylinux_2_34", "manylinux_2_28", "manylinux2014")  # newest first
 
 
@@ -115,6 +116,10 @@ def run_command(command: Command, files: Files) -> bytes:
             stderr=subprocess.STDOUT,
             check=False,
         )
+        own = tuple(each for each in command.variables if each[0] in _VARIABLES)
+        if done.returncode and own != command.variables and _NO_WHEEL in done.stdout:
+            # A package may have no wheel. What pip then compiles is checked like any binary.
+            return run_command(replace(command, variables=own), files)
         if done.returncode:
             tail = done.stdout.decode(errors="replace").splitlines()[-20:]
             output = "".join(f"\n    {line[:300]}" for line in tail)

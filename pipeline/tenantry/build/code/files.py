@@ -28,12 +28,12 @@ _NEVER_DEPLOYED = re.compile(
     r"\.git|.*\.(py[co]|sw[po]|egg-info)|.*~|\.DS_Store|Thumbs\.db|\.coverage"
     r"|\.env(\..*|rc)?|.*\.env|\.(git|tenantry|sam)ignore|\.git(keep|attributes)|\.cfnlintrc.*"
 )
-_TEST_FOLDERS = ("test", "tests", "__tests__")
+TEST_FOLDERS = ("test", "tests", "__tests__")
 _TEST_FILES = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py|.*\.(test|spec)\.[cm]?[jt]s")
 _TEST_SETTINGS = re.compile(r"pytest\.ini|requirements-(test|dev)\.txt")
 _DEPLOY_SETTINGS = re.compile(r"service\.ya?ml|samconfig\.\w+")
 # These may hold a token, or describe a developer's own installation.
-_PACKAGE_MANAGER_FILES = re.compile(r"\.npmrc|\.yarn(rc(\.yml)?)?|\.pnp\..*")
+PACKAGE_MANAGER_FILES = re.compile(r"\.npmrc|\.yarn(rc(\.yml)?)?|\.pnp\..*")
 _PLACE_OF_LINKS = re.compile(r"(.*/)?node_modules/(\.bin/|@[^/]+/)?[^/]+")
 README = re.compile(r"readme(\.(md|markdown|rst|txt|adoc))?", re.IGNORECASE)
 
@@ -189,10 +189,10 @@ class _Walker:
             return base == "node_modules" or bool(_DEPLOY_SETTINGS.fullmatch(name))
         if "node_modules/" in name:
             return self.selection is not Selection.AS_BUILT
-        if _PACKAGE_MANAGER_FILES.fullmatch(base):
+        if PACKAGE_MANAGER_FILES.fullmatch(base):
             return True
         if is_folder:
-            return base in _TEST_FOLDERS
+            return base in TEST_FOLDERS
         return bool(
             _TEST_FILES.fullmatch(base)
             or README.fullmatch(base)

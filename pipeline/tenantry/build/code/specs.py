@@ -10,7 +10,7 @@ from pathlib import Path
 from tenantry.build.cache import Cache
 from tenantry.build.code.commands import Command, read_command
 from tenantry.build.code.executables import function_executables, layer_executables
-from tenantry.build.code.files import Selection
+from tenantry.build.code.files import TEST_FOLDERS, Selection
 from tenantry.build.code.installer import LambdaTarget
 from tenantry.build.code.node.build_properties import Esbuild, read_esbuild
 from tenantry.build.code.node.checkout import NodeCheckout
@@ -24,6 +24,7 @@ from tenantry.template.nesting import Function, SourceStack
 
 _LAYER_FOLDERS = ("python", "nodejs", "java", "ruby", "extensions")
 DEFAULT_NODE_TARGET = LambdaTarget("nodejs22.x", "x86_64")  # for a layer that no function takes
+_ANY_LANGUAGE = "[a-z.]+"
 _OWN_METHODS = re.compile(r"python3\.\d+|python-uv|nodejs\d+\.x")
 _OTHER_METHODS = re.compile(r"(java|ruby|go|dotnet|provided)(\d[\w.]*|\.al\d+)?|rust-cargolambda")
 
@@ -92,7 +93,10 @@ class ZipSpecFactory:
         method = self._build_method(stack, artifact, function)
         if is_layer:
             spec = replace(spec, without=frozenset([stack.path]))
-            return self._own_layer(spec, service, stack, name, method or "")
+            spec = self._own_layer(spec, service, stack, name, method or "")
+            if _is_prebuilt(spec, stack, name):
+                return spec
+            return self._with_extensions(spec, _layer_target(service, stack, name, _ANY_LANGUAGE))
         if function is None:
             return spec
         looks_like_node = (spec.path / MANIFEST).is_file() and not any(spec.path.glob("*.py"))
@@ -114,10 +118,12 @@ class ZipSpecFactory:
         spec = ZipSpec(layer.folder, layer.where, executables=self._layer_executables)
         is_for_node = target.is_node if target else not layer.has_python
         if layer.has_node and is_for_node:
-            return self._node_layer(spec, target, "nodejs/")
-        return self._python_layer(spec, target)
+            return self._with_extensions(self._node_layer(spec, target, "nodejs/"), target)
+        return self._with_extensions(self._python_layer(spec, target), target)
 
     def has_dependencies(self, layer: SharedLayer, is_for_node: bool) -> bool:
+        if any(self._node.to_install(layer.folder, f) for f in _extension_projects(layer.folder)):
+            return True
         if not is_for_node:
             return self.requirements(layer.folder) is not None
         folders = (layer.folder, layer.folder / "nodejs") if layer.has_node else ()
@@ -213,6 +219,15 @@ class ZipSpecFactory:
             return spec
         return self._node_layer(spec, node, "nodejs/" if method.startswith("nodejs") else "")
 
+    def _with_extensions(self, spec: ZipSpec, target: LambdaTarget | None) -> ZipSpec:
+        """Installs the projects of a layer's extensions, whatever its functions' runtime."""
+        if not (folders := _extension_projects(spec.path)):
+            return spec
+        if not (target and target.is_node):
+            architecture = (target or DEFAULT_NODE_TARGET).architecture
+            target = replace(DEFAULT_NODE_TARGET, architecture=architecture)
+        return self._with_modules(replace(spec, selection=Selection.AS_BUILT), folders, target)
+
     def _python_layer(self, spec: ZipSpec, target: LambdaTarget | None) -> ZipSpec:
         """Returns the spec of a layer, whose Python code Lambda finds only below python/."""
         folder = spec.path
@@ -243,6 +258,14 @@ def _is_prebuilt(spec: ZipSpec, stack: SourceStack, name: str) -> bool:
 
 def _is_laid_out(layer: Path) -> bool:
     return any((layer / name).is_dir() for name in _LAYER_FOLDERS)
+
+
+def _extension_projects(layer: Path) -> list[Path]:
+    """Returns the Node.js projects beside extensions/, which holds only their start scripts."""
+    if not (layer / "extensions").is_dir():
+        return []
+    manifests = (*layer.glob(MANIFEST), *layer.glob(f"*/{MANIFEST}"))
+    return sorted(each.parent for each in manifests if each.parent.name not in TEST_FOLDERS)
 
 
 def _prefix(top: Path, folder: Path) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tenantry.build.code.executables import with_executables
-from tenantry.build.code.files import Files, Selection, select_files
+from tenantry.build.code.files import PACKAGE_MANAGER_FILES, Files, Selection, select_files
 from tenantry.build.code.installer import LambdaTarget
 from tenantry.build.code.node.managers import install
 from tenantry.build.code.node.projects import (
@@ -135,13 +135,19 @@ def _runs_on(manifest: Manifest, target: LambdaTarget) -> bool:
 def _package_files(folder: Path) -> Iterator[Entry]:
     is_compiled = (folder / "build/config.gypi").exists()
     for parent, folders, files in os.walk(folder):
-        if parent == str(folder) and "node_modules" in folders:
-            folders.remove("node_modules")
+        if parent == str(folder):
+            folders[:] = filter(_is_own, folders)
+            files[:] = filter(_is_own, files)
         for path in (Path(parent, name) for name in files):
             name = path.relative_to(folder).as_posix()
             is_junk = path.name == ".npmrc" or (is_compiled and _GYP_FILES.fullmatch(name))
             if path.is_file() and not is_junk:
                 yield Entry(name, path.read_bytes(), bool(path.stat().st_mode & 0o100))
+
+
+def _is_own(name: str) -> bool:
+    """Leaves out a local package's lock and settings, which may name a registry or a token."""
+    return not (name == "node_modules" or name in LOCKS or PACKAGE_MANAGER_FILES.fullmatch(name))
 
 
 def _command_links(name: str, folder: Path) -> Iterator[Entry]:
