@@ -46,7 +46,7 @@ class Measured:
 
 
 def own_window(number):
-    """Each differs from the others. Some span midnight, and some the hour that the clocks skip."""
+    """Each differs from the others. Some span midnight, and some the hour of a clock change."""
     turn = number // len(ZONES)
     start = (22 * 60 + 75 * (turn // 7) + 130 * (turn % 3)) % 1440
     return Window((DAYS[(6 + turn) % 7],), start, 180, ZONES[number % len(ZONES)])

@@ -1,14 +1,18 @@
 """Tenants with windows of their own. The simulation starts on a Friday at 08:00 UTC."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
+from tenantry.emulator.rehearsal import Scenario, rehearse
 from tenantry.emulator.simulation import Trouble
 from tenantry.errors import Blocked
-from tenantry.model.calendar import ALWAYS, Freeze, Window
+from tenantry.model.calendar import ALWAYS, DAYS, Freeze, Window
 from tenantry.model.parameters import Parameter
 from tenantry.model.settings import TenantState, Wave
+from tenantry.progress import SILENT
 from tenantry.report import plan as report
+from tenantry.report import rehearsal
 from tenantry.report.fleet import page
 from tenantry.state.lock import Lock
 from tenantry.workflows import prune, recovery
@@ -222,6 +226,15 @@ def test_a_killed_update_is_finished_and_judged(write):
     world.wake_up()
     world.assert_ledger_is_true()
     assert instance(world)["status"] == "failed" and world.on(world.first) == {"t2"}
+
+
+def test_a_rehearsal_goes_through_the_windows():
+    world = World(3)
+    world.edit("t2", window=Window((DAYS[(datetime.now(UTC).weekday() + 3) % 7],)))
+    base, head = (world.context(release).candidate for release in (world.first, V2))
+    shown = rehearsal.document(rehearse(base, head, Scenario(), SILENT))
+    assert (shown["outcome"], shown["on_new_release"], shown["scheduled"]) == ("complete", 3, ())
+    assert DAY < shown["simulated_seconds"] == pytest.approx(shown["forecast_seconds"], rel=0.01)
 
 
 def test_many_windows_across_a_change_of_daylight_saving():
