@@ -8,12 +8,12 @@ from itertools import count
 import pytest
 from tenantry.build.bundles import Bundle
 from tenantry.emulator.simulation import Switches, Trouble
-from tenantry.errors import UsageError
+from tenantry.errors import Blocked, UsageError
 from tenantry.installation.access import has_adoption_rights
 from tenantry.model.names import TenantRole
 from tenantry.state.ledger import Ledger
 from tenantry.state.lock import HANDOVER_SECONDS
-from tenantry.workflows.adopt import plan_adoption, read_sources
+from tenantry.workflows.adopt import adopt, plan_adoption, read_sources
 from tenantry.workflows.plan import SAMPLE_SIZE, plan_release
 
 from tests.adoption.simulated import SimulatedEstate
@@ -104,6 +104,20 @@ def test_it_converges_after_a_kill_at_each_mutating_call(tmp_path, when, switche
         assert result is None or result.outcome == "complete", (target, struck, result.lines())
         assert_adopted(estate, version(1))
     assert target > 50
+
+
+def test_an_adoption_needs_a_promotion_or_to_be_expedited(tmp_path):
+    estate = estate_of(tmp_path, 1)
+    fleet = (tmp_path / "pipeline/fleet.yaml").read_text()
+    files = {"pipeline/fleet.yaml": f"{fleet}\npromotion: {{from: pipeline/staging.yaml}}"}
+    write(tmp_path, files | {"pipeline/staging.yaml": FLEET.replace("shop", "s") + "tenants: s"})
+    checkout = estate.checkout()
+    planned = plan_adoption(checkout, estate.sources, (), lambda _: None)
+    with pytest.raises(Blocked, match="the fleet s has proven"):
+        adopt(checkout, planned)
+    assert runs(estate, "t0") == []
+    assert adopt(checkout, planned, expedite="cut-over").outcome == "complete"
+    assert_adopted(estate, version(1))
 
 
 def test_a_tenant_whose_release_fails_stays_half_adopted_until_adopt_runs_again(tmp_path):

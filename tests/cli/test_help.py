@@ -4,6 +4,7 @@ import sys
 import tomllib
 
 import pytest
+from tenantry.cli.output import Hints, Invocation
 
 from tests.support import CHECKOUT, tenantry, write
 
@@ -99,3 +100,10 @@ def test_a_hint_carries_the_flags_that_it_was_printed_under(tmp_path, flags, com
     ran = tenantry(tmp_path, *flags, *command.split(), "--json", expect=None)
     assert hint in ran.err
     assert hint in ran.json["fix"]
+
+
+def test_a_hint_for_another_fleet_stays_on_the_embedded_aws():
+    hints = Hints()
+    hints.carry(Invocation(local=True, fleet_option="a.yaml"))
+    carried = hints.in_text("`tenantry --fleet b.yaml bootstrap`")
+    assert carried == "`tenantry --local --fleet b.yaml bootstrap`"

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 from tenantry.config.fleet import load_fleet
 from tenantry.emulator.server.iam.policy import Access, Decision, Principal, ResourcePolicy, decide
-from tenantry.infra.permissions import Permissions, document, merged
+from tenantry.infra.permissions import Permissions, document
 from tenantry.infra.spec import PipelineSpec
 from tenantry.installation.access import access_template
 from tenantry.installation.storage import storage_template
 from tenantry.installation.synthesis import synthesize
-from tenantry.model.names import Names
+from tenantry.model.names import Names, TenantRole
 from tenantry.model.settings import Promotion
 
 from tests.infra.conftest import CHECKED_APP
@@ -96,16 +96,17 @@ def test_build_can_write_no_record_of_a_build_and_nobody_can_replace_one(chained
     assert who_may(template, record) == set()
 
 
-def test_in_one_account_the_same_roles_and_people_read_without_a_grant():
+def test_in_one_account_the_same_roles_read_without_a_grant_and_people_by_the_gateway():
     staging = replace(NAMES, fleet="the-longest-fleet-name-y")
     fleet = replace(FLEET, promotion=Promotion("pipeline/staging.yaml", staging))
-    permissions = Permissions(PipelineSpec.of(fleet))
+    ours, usual = (Permissions(PipelineSpec.of(each)) for each in (fleet, FLEET))
     keys = {"aws:ResourceAccount": NAMES.account}
     read = Access("s3:GetObject", stored(staging.records_bucket, "builds/a/b.json"), keys)
     caller = Principal(NAMES.role_arn("any"), NAMES.account)
-    for name in (*READERS, "approver", "break_glass", "build", "drift"):
-        policy = document(merged(getattr(permissions, name)()))
-        is_allowed = decide(caller, read, [policy]) is Decision.ALLOWED
-        assert is_allowed == (name not in ("build", "drift"))
-        is_managed = name in ("viewer", "approver", "break_glass")
-        assert len(json.dumps(policy, separators=(",", ":"))) < (6144 if is_managed else 10_240)
+    roles = {name: getattr(ours, name)() for name in (*READERS, "build", "drift")}
+    for name, statements in (roles | {"viewer": ours.gateway(TenantRole.READER)}).items():
+        policy = document(statements)
+        assert (decide(caller, read, [policy]) is Decision.ALLOWED) == (name in READERS)
+        assert len(json.dumps(policy, separators=(",", ":"))) < 10_240
+    for name in ("viewer", "approver", "break_glass"):  # these have little room
+        assert getattr(ours, name)() == getattr(usual, name)()

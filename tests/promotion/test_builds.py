@@ -41,7 +41,7 @@ API = sam(
     "Parameters:\n  Tier: {Type: String}\n  Level: {Type: String}\n",
 )
 SETTINGS = "layers: [common]\nafter: [jobs]\nparameters: {Level: {value: INFO}}\n"
-JOBS = "enabled_when: {Tier: premium}\nbuild: {Fn: 'cp src/app.py $ARTIFACTS_DIR'}\n"
+JOBS = "enabled_when: {Tier: premium}\nbuild: {Fn: 'cat src/* *.md >$ARTIFACTS_DIR/app.py'}\n"
 FILES = {
     "pipeline/fleet.yaml": SHOP,
     "pipeline/staging.yaml": STAGING,
@@ -51,7 +51,7 @@ FILES = {
     "shared_layers/common/requirements.txt": "--no-index\n--find-links ../../wheels\nlib\n",
     **wheel("lib", "1.0"),
     **service("test-runner", API, SETTINGS),
-    **service("jobs", sam(function()), JOBS),
+    **service("jobs", sam(function()), JOBS, {"README.md": ""}),
 }
 
 
@@ -84,7 +84,7 @@ def test_every_fleet_gets_the_same_build_and_an_equivalent_release_of_its_own(bu
 
 
 def test_readmes_tests_and_tenant_files_leave_the_build_alone(build, shop):
-    folders = ("", "services/jobs/", "services/test-runner/src/", "shared_layers/common/")
+    folders = ("", "services/test-runner/src/", "shared_layers/common/")
     files = {f"{f}{name}": "# text\n" for f in folders for name in ("README.md", "tests/test_a.py")}
     files["tenant_params/acme.yaml"] = 'account: "200000000001"'
     assert build(files).summary.build == shop.summary.build
@@ -95,6 +95,7 @@ def test_readmes_tests_and_tenant_files_leave_the_build_alone(build, shop):
     [
         {"services/test-runner/src/more.py": ""},
         {"services/jobs/src/app.py": "def handle(event, context):\n    return 2\n"},
+        {"services/jobs/README.md": "# A command may ship this."},
         {"shared_layers/common/common.py": "A = 1\n"},
         wheel("lib", "2.0"),
         {"services/jobs/template.yaml": sam(function(Timeout=9))},
@@ -102,7 +103,7 @@ def test_readmes_tests_and_tenant_files_leave_the_build_alone(build, shop):
         {"services/test-runner/service.yaml": SETTINGS + "health: {function: Fn}\n"},
         {"services/jobs/service.yaml": JOBS.partition("\n")[2]},
     ],
-    ids=["code", "command", "layer", "wheel", "template", "wiring", "health", "condition"],
+    ids=["code", "command", "text", "layer", "wheel", "template", "wiring", "health", "condition"],
 )
 def test_code_templates_and_wiring_change_the_build_and_the_comparison(build, shop, files):
     changed = build(files)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from botocore.exceptions import ClientError
 from tenantry.build.bundles import BUILD
 from tenantry.emulator.simulation import Trouble
 from tenantry.errors import Blocked, TenantryError
@@ -16,8 +17,11 @@ from tenantry.workflows import pipeline, recovery
 from tenantry.workflows.apply import abort
 from tenantry.workflows.approval import approve
 from tenantry.workflows.plan import plan_offline, plan_release, saved_plan
+from tenantry.workflows.promotion import bind_candidate
+from tenantry.workflows.prune import delete_garbage, find_garbage
 from tenantry.workflows.wake import wake
 
+from tests.pipeline.repository import commit
 from tests.promotion.fleets import (
     HOUR,
     TEMPLATE,
@@ -165,6 +169,64 @@ def test_a_rollout_that_is_open_or_halted_proves_nothing(live):
     assert abort(live.checkout("staging"), "", keep=True).outcome == "halted"
     live.wait(3 * HOUR)
     assert state(live.plan()) == ("blocked", "halted")
+
+
+def test_a_rollout_that_halts_after_its_last_wave_has_proven_the_build(live):
+    live.write(code(2))
+    sim, ledger = live.sims["staging"], live.checkout("staging").ledger
+    before = ledger.head().proven
+
+    def kill(call):
+        if call.mutates and ledger.head().proven != before:
+            sim.after.remove(kill)
+            raise Killed
+
+    sim.after.append(kill)
+    with pytest.raises(Killed):
+        live.apply("staging")
+    live.wait(HOUR)
+    assert abort(live.checkout("staging"), "", keep=True).outcome == "halted"
+    assert live.plan("staging").verdict == "empty"  # so no later rollout could prove it
+    live.wait(2 * HOUR)
+    assert state(live.plan()) == ("ready", "proven")
+
+
+def test_the_blocker_says_so_if_staging_ran_the_same_commit_as_another_build(repo):
+    commit(repo.root, "First")
+    assert "another build" not in said(repo.plan().blockers)
+    repo.prove()
+    repo.write(code(2))  # as if a CDK app had synthesized differently
+    assert "as another build" in said(repo.plan().blockers)
+    assert "pin the app's dependencies" in said(repo.plan().blockers)
+
+
+def test_pruning_staging_spares_what_it_ran_in_the_last_month(repo):
+    def prune():
+        staging = repo.checkout("staging")
+        delete_garbage(staging, find_garbage(staging, 0, 0), 0, 0)
+        return state(repo.plan())
+
+    repo.prove()
+    repo.wait(40 * 24 * HOUR)
+    repo.prove(code(2))
+    repo.write(code(1))
+    assert prune() == ("ready", "proven")
+    repo.wait(30 * 24 * HOUR)
+    assert prune() == ("blocked", "pruned")
+
+
+def test_an_administrator_reads_staging_before_the_gateway_has_been_let_in(repo):
+    repo.prove()
+    shop, hooks = repo.checkout("shop"), repo.sims["shop"].before
+
+    def deny(call):
+        if call.operation == "AssumeRole":
+            hooks.clear()
+            raise ClientError({"Error": {"Code": "AccessDenied"}}, call.operation)
+
+    shop.aws.by_person = True
+    hooks.append(deny)
+    assert (bind_candidate(shop).check.status, hooks) == ("proven", [])
 
 
 def test_a_build_that_no_tenant_of_staging_got_is_not_proven(live):

@@ -269,14 +269,15 @@ class Aws:
         scope = ClientScope(service, self.names.account, region)
         return Api(lambda: self._client(service, region, self._own_credentials()), scope, self)
 
-    def of_fleet(self, names: Names) -> "Aws":
+    def of_fleet(self, names: Names, by_gateway: bool) -> "Aws":
         """Returns read access to the fleet that this one promotes from."""
         other = copy.copy(self)
         other.names = names
+        gateway = self.names.role_arn(GATEWAYS[TenantRole.READER]) if by_gateway else None
         if names.account != self.names.account:
-            role = names.role_arn(PROMOTION_ROLE)
-            gateway = self.names.role_arn(GATEWAYS[TenantRole.READER]) if self.by_person else None
-            other._own_credentials = lambda: self._assume(role, gateway)
+            other._own_credentials = lambda: self._assume(names.role_arn(PROMOTION_ROLE), gateway)
+        elif gateway:
+            other._own_credentials = lambda: self._assume(gateway)
         return other
 
     def tenant_api(self, service: str, account: str, region: str, role: TenantRole) -> Api:

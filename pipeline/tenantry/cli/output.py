@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 LONGEST_INDENTED = 100_000  # characters of JSON; nobody reads more without a program
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# A command in a message. A line break and colours may follow its first word.
-HINT = re.compile(r"`tenantry(?=(?:\s|\x1b\[[0-9;]*m)+(--[a-z]+|[a-z]+))")
+_GAP = r"(?:\s|\x1b\[[0-9;]*m)+"  # a line break and colours may follow any word
+# A command in a message, which may name another fleet.
+HINT = re.compile(rf"`tenantry(?={_GAP}(--fleet{_GAP}[^\s`]+{_GAP})?(--[a-z]+|[a-z]+))")
 MESSAGE_KEYS = ("error", "fix", "message", "reason", "summary")
 
 
@@ -46,11 +47,11 @@ class Hints:
         return self.in_text(value) if isinstance(value, str) and key in MESSAGE_KEYS else value
 
     def _with_flags(self, hint: re.Match[str]) -> str:
-        words, given = [hint[0]], self._given
-        if hint[1] not in ("init", "demo", "--fleet"):
-            if given.fleet_option:
+        words, given, (fleet, command) = [hint[0]], self._given, hint.groups()
+        if command not in ("init", "demo", "--fleet"):
+            if given.fleet_option and not fleet:
                 words += ["--fleet", shlex.quote(_printable(str(given.fleet_option)))]
-            if given.local and hint[1] not in ("local", "--local", "dev"):
+            if given.local and command not in ("local", "--local", "dev"):
                 words.append("--local")
         return " ".join(words)
 

@@ -42,7 +42,9 @@ Where = Annotated[
 ]
 Share = Annotated[
     str | None,
-    typer.Option(metavar="PERCENT", help="Only this share of the fleet. A larger one includes a smaller."),
+    typer.Option(
+        metavar="PERCENT", help="Only this share of the fleet. A larger one includes a smaller."
+    ),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, and write nothing.")]
 
@@ -199,7 +201,9 @@ def _selection(who: list[str] | None, where: list[str] | None, share: str | None
     names = tuple(name.strip() for each in who or () for name in each.split(",") if name.strip())
     if who and not names:
         raise UsageError("--tenant names nobody.", "Pass `all`, or tenants' names with commas.")
-    found = re.fullmatch(r"([0-9]{1,3}(\.[0-9]{1,9})?) ?%", "100%" if share is None else share.strip())
+    found = re.fullmatch(
+        r"([0-9]{1,3}(\.[0-9]{1,9})?) ?%", "100%" if share is None else share.strip()
+    )
     if not found or float(found[1]) > 100:
         raise UsageError(f"--share cannot be {share!r}.", "Write from 0% to 100%, with the sign.")
     return Selection(names, _pairs(where or [], "--where "), Fraction(found[1]))

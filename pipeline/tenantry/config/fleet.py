@@ -302,13 +302,12 @@ def read_fleet(root: Path, fleet_file: Path, findings: Findings) -> Fleet | None
 
 
 def promoting_fleets(root: Path, fleet: Fleet) -> tuple[Names, ...]:
-    """Finds the fleets in other accounts that promote from this one, among the files beside it."""
+    """Finds the fleets that promote from this one, among the files beside it."""
     paths = sorted({*(root / fleet.file).parent.glob("*.y*ml"), root / Fleet.file})
     return tuple(
         other.names
         for other in (read_fleet(root, path, Findings()) for path in paths)
         if other and other.promotion and other.promotion.source == fleet.names
-        if other.names.account != fleet.names.account
     )
 
 

@@ -245,7 +245,6 @@ class Permissions:
     def viewer(self) -> list[Statement]:
         return [
             *self._read_fleet(),
-            *self._read_source_fleet(by_person=True),
             self._write_ledger("drift"),
             allow("sts", "AssumeRole", self._names.role_arn("viewer")),
         ]
@@ -263,7 +262,6 @@ class Permissions:
         control = "PutApprovalResult RetryStageExecution StartPipelineExecution"
         return [
             *self._read_fleet(),
-            *self._read_all_of_source_fleet(),
             *self._store_plans(),
             *self._roll_out(),
             *self._open_console(),
@@ -276,34 +274,18 @@ class Permissions:
         ]
 
     def gateway(self, role: TenantRole) -> list[Statement]:
-        promotes = role is TenantRole.READER and self._promotes_across_accounts
-        return [self._assume_in_tenants(role), *(self._read_source_fleet() if promotes else ())]
+        # People read the source fleet this way too, since their managed policies have no room.
+        promotes = self._read_source_fleet() if role is TenantRole.READER else ()
+        return [self._assume_in_tenants(role), *promotes]
 
-    @property
-    def _promotes_across_accounts(self) -> bool:
-        promotion = self._spec.promotion
-        return promotion is not None and promotion.source.account != self._names.account
-
-    def _read_source_fleet(self, by_person: bool = False) -> list[Statement]:
-        """Allows reading the fleet that this one promotes from. People cross by the gateway."""
+    def _read_source_fleet(self) -> list[Statement]:
+        """Allows reading the fleet that this one promotes from."""
         if self._spec.promotion is None:
             return []
         source = self._spec.promotion.source
-        if not self._promotes_across_accounts:
+        if source.account == self._names.account:
             return read_proofs(source)
-        return [] if by_person else [allow("sts", "AssumeRole", source.role_arn(PROMOTION_ROLE))]
-
-    def _read_all_of_source_fleet(self) -> list[Statement]:
-        """Stands in for `read_proofs` in the one managed policy that has no room for it."""
-        if self._spec.promotion is None or self._promotes_across_accounts:
-            return []
-        source = self._spec.promotion.source
-        table = source.arn("dynamodb", f"table/{source.ledger_table}")
-        buckets = source.bucket_arn(f"{source.prefix}-{source.account}-*")
-        return [
-            allow("dynamodb", "GetItem Query", table),
-            *(self._s3(call, buckets) for call in ("ListBucket", "GetObject")),
-        ]
+        return [allow("sts", "AssumeRole", source.role_arn(PROMOTION_ROLE))]
 
     def _open_console(self) -> list[Statement]:
         """Allows what the console needs for the page that an approval's e-mail links to."""

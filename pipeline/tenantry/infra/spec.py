@@ -40,7 +40,7 @@ class PipelineSpec:
             drift_schedule=fleet.drift.schedule,
             wheel=own_wheel().pin,
             promotion=fleet.promotion,
-            promoting=promoting,
+            promoting=tuple(each for each in promoting if each.account != fleet.names.account),
         )
 
     @property

@@ -31,6 +31,7 @@ class PromotionStatus(StrEnum):
     HALTED = "halted"
     NO_TENANTS = "no_tenants"
     DIFFERS = "differs"
+    PRUNED = "pruned"
     NOT_RUN = "not_run"
     UNKNOWN = "unknown"
 

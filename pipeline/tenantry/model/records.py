@@ -262,6 +262,7 @@ class Rollout(Extensible):
     waits_until: float | None = None  # when the window opens, if that is what it waits for
     unattended: bool = False  # it has been parked or is a scheduled one, so a wake-up drives it
     announced: str = ""  # the last wait that a notice was sent for
+    passed_waves: bool = False  # so its release is proven, however it then ends
     window_ends: float | None = None  # it makes scheduled moves, none of which may start later
 
 

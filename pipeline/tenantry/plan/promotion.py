@@ -10,6 +10,11 @@ from tenantry.words import count, duration, moment
 
 _GO_ON = "run `tenantry approve` for a push that waits, or `tenantry apply`."
 _AWAIT_PROOF = f"Once {{fleet}} has proven it{{soaked}}, {_GO_ON}"
+ANOTHER_BUILD = (
+    " It ran commit {} as another build. Either this checkout has changes that are not committed, "
+    "or a CDK app synthesizes differently from one build to the next. If so, pin the app's "
+    "dependencies or commit its lock."
+)
 # What is missing, and what to do about it.
 _WORDS = {
     PromotionStatus.NOT_NEEDED: ("This fleet has the build already.", ""),
@@ -34,11 +39,15 @@ _WORDS = {
         "Make a new plan, which takes that fleet's zips: choose Release change in the pipeline's "
         "console, or run `tenantry plan`.",
     ),
-    PromotionStatus.NOT_RUN: ("The fleet {fleet} has not run {build}.", _AWAIT_PROOF),
+    PromotionStatus.PRUNED: (
+        "The fleet {fleet} ran {build} and has deleted it since, so its zips cannot be promoted.",
+        "Promote a newer build, or let {fleet} roll this commit out again.",
+    ),
+    PromotionStatus.NOT_RUN: ("The fleet {fleet} has not run {build}.{detail}", _AWAIT_PROOF),
     PromotionStatus.UNKNOWN: (
         "It is not known whether the fleet {fleet} has proven {build}: {detail}",
-        "Run `tenantry --fleet {file} bootstrap`, which also lets this fleet read that one. "
-        f"Then {_GO_ON}",
+        "Run `tenantry --fleet {file} bootstrap` and `tenantry bootstrap`, which let this fleet "
+        f"read that one. Then {_GO_ON}",
     ),
 }
 

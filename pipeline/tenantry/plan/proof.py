@@ -55,8 +55,8 @@ def find_proof(
 
 
 def _tenants_reached(rollout: Rollout) -> int:
-    """Counts the tenants in which the rollout's release passed, or none if it did not finish."""
-    if rollout.outcome not in (Outcome.COMPLETE, Outcome.PARTIAL):
+    """Counts the tenants in which the rollout's release passed, or none if it stopped in a wave."""
+    if not (rollout.passed_waves or rollout.outcome in (Outcome.COMPLETE, Outcome.PARTIAL)):
         return 0
     steps = (s for s in rollout.timeline if s.name not in _OTHER_STEPS and " " not in s.name)
     return max(sum(s.tenants for s in steps) - sum(each.count for each in rollout.setbacks), 0)

@@ -145,7 +145,7 @@ def _prove(state: RolloutState) -> None:
             halted=(),
             troubled_since=None,
         )
-    state.enter(Phase.FINISHING, head)
+    state.enter(Phase.FINISHING, head, passed_waves=True)
     state.store.put_checkpoint(state.head, state.rollout)
 
 

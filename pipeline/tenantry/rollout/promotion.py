@@ -1,5 +1,7 @@
 """Asks the other fleet whether it has proven a release: for a plan, and again at its approval."""
 
+from functools import cached_property
+
 from tenantry.aws.session import Aws
 from tenantry.errors import Blocked, TenantryError
 from tenantry.model.plan import Plan
@@ -7,7 +9,7 @@ from tenantry.model.promotion import PromotionCheck, PromotionStatus
 from tenantry.model.release import Release
 from tenantry.model.settings import Promotion
 from tenantry.plan.equivalence import first_difference
-from tenantry.plan.promotion import described, with_check
+from tenantry.plan.promotion import ANOTHER_BUILD, described, with_check
 from tenantry.plan.proof import find_proof
 from tenantry.rollout.state import RolloutState
 from tenantry.state.builds import BuildHistory
@@ -17,12 +19,23 @@ from tenantry.state.store import Store
 class PromotionChecker:
     """Checks releases of one build. It reads each fleet's history once."""
 
-    def __init__(self, aws: Aws, store: Store, setting: Promotion, build: str | None) -> None:
+    def __init__(
+        self, aws: Aws, store: Store, setting: Promotion, build: str | None, commit: str | None
+    ) -> None:
         self.own = BuildHistory(aws, build, store)
-        self.source = BuildHistory(aws.of_fleet(setting.source), build)
-        self._now = aws.clock.now
+        self._aws = aws
         self._setting = setting
         self._build = build
+        self._commit = commit
+
+    @cached_property
+    def source(self) -> BuildHistory:
+        aws, names = self._aws, self._setting.source
+        source = BuildHistory(aws.of_fleet(names, aws.by_person), self._build)
+        # The gateway learns of a new setting only by a bootstrap. An administrator need not wait.
+        if aws.by_person and names.account == aws.names.account and not source.is_readable():
+            return BuildHistory(aws.of_fleet(names, by_gateway=False), self._build)
+        return source
 
     def check(self, release: Release) -> PromotionCheck:
         setting, build = self._setting, self._build
@@ -53,10 +66,15 @@ class PromotionChecker:
         if head.proven not in same and not {*recorded, *same}.isdisjoint(head.rolled_back):
             return described(setting, build, PromotionStatus.ROLLED_BACK)
         if recorded and not same:
+            if not any(map(source.store.find_release, recorded)):
+                return described(setting, build, PromotionStatus.PRUNED)
             detail = differences[recorded[0]] or ""
             return described(setting, build, PromotionStatus.DIFFERS, detail=detail)
-        status, proof = find_proof(head, source.closed, same, setting.soak_seconds, self._now())
-        return described(setting, build, status, proof)
+        now, commit = self._aws.clock.now(), self._commit
+        status, proof = find_proof(head, source.closed, same, setting.soak_seconds, now)
+        ran = {each.commit for each in (*source.closed, head.rollout) if each}
+        detail = ANOTHER_BUILD.format(commit[:7]) if commit and commit in ran else ""
+        return described(setting, build, status, proof, detail)
 
     def difference(self, release: Release, fleet: BuildHistory, digest: str) -> str | None:
         """Names a part in which the release differs from that fleet's, if there is one."""
@@ -76,7 +94,7 @@ def rechecked(aws: Aws, store: Store, plan: Plan) -> Plan:
     release = before and before.setting and store.find_release(plan.release)
     if not (before and before.setting and release):
         return plan
-    check = PromotionChecker(aws, store, before.setting, before.build).check(release)
+    check = PromotionChecker(aws, store, before.setting, before.build, plan.commit).check(release)
     if check.status is PromotionStatus.ROLLED_BACK and before.status is not check.status:
         # Whoever expedites this plan has not been told, so that must not override it.
         raise Blocked(f"Plan {plan.digest} is stale. {check.message}", check.fix)

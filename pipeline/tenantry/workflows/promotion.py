@@ -44,7 +44,8 @@ def bind_candidate(context: Context) -> BoundRelease:
     bound = BoundRelease(bundle.release, bundle.asset, check, record)
     context.store.remember(bundle.release)  # in case its manifest has been deleted
     if setting:
-        checker = PromotionChecker(context.aws, context.store, setting, check.build)
+        commit = next((each.id for each in context.candidate.commits), None)
+        checker = PromotionChecker(context.aws, context.store, setting, check.build, commit)
         bound = _Promoter(bundle, bound, checker).best()
         context.store.remember(bound.release)
     if bound.record:
@@ -59,11 +60,11 @@ class _Promoter:
     checker: PromotionChecker
 
     def best(self) -> BoundRelease:
-        checker, source = self.checker, self.checker.source
+        checker = self.checker
         own = [*self._rebound(checker.own), self.built]
         options = [each for each in own if checker.is_live(each.release)][:1]
         if not options:
-            # The check says why, if the other fleet cannot be read.
+            source = checker.source  # if it cannot be read, the check says why
             options = [*(self._rebound(source) if source.is_readable() else ()), *own]
         checked = [replace(each, check=checker.check(each.release)) for each in options]
         return min(checked, key=lambda each: _BEST_FIRST.index(each.check.status))

@@ -1,14 +1,18 @@
 """Deletes stored releases that no tenant runs and no rollback needs."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from tenantry.aws.pipeline import Pipeline
+from tenantry.config.fleet import promoting_fleets
 from tenantry.errors import Blocked, TenantryError
-from tenantry.model.records import Event
+from tenantry.model.records import Event, Outcome
 from tenantry.state.lock import Lock, LockLost
 from tenantry.state.snapshot import read_snapshot
 from tenantry.state.store import load_plan, manifest_key
-from tenantry.workflows.context import Context
+from tenantry.workflows.context import Checkout, Context
+
+PROMOTABLE_DAYS = 30
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ def find_garbage(context: Context, keep: int, days: float) -> Garbage:
         )
     stored = store.stored_releases()
     running = {instance.runs.release for instance in snapshot.instances.values() if instance.runs}
-    needed = running | {head.proven, *head.earlier[:keep]}
+    needed = running | {head.proven, *head.earlier[:keep], *_promotable(context)}
     needed |= {digest for digest, modified in stored.items() if modified > cutoff}
     # A tenant that is behind may have to pass through the releases in between.
     behind = [index for index, digest in enumerate(head.earlier) if digest in running]
@@ -67,6 +71,18 @@ def find_garbage(context: Context, keep: int, days: float) -> Garbage:
     ]
     located = tuple((region, each.key) for region, each in objects)
     return Garbage(tuple(unneeded), located, sum(each.size for _, each in objects))
+
+
+def _promotable(context: Context) -> set[str]:
+    """Returns what the fleet has run lately, if another promotes from it.
+
+    It has no right to ask that fleet which of them it still wants.
+    """
+    if not (isinstance(context, Checkout) and promoting_fleets(context.root, context.fleet)):
+        return set()
+    cutoff = context.aws.clock.now() - PROMOTABLE_DAYS * 86400
+    ran = (r for r in context.ledger.rollouts.all() if r.outcome is not Outcome.ROLLED_BACK)
+    return {each.release for each, following in pairwise(ran) if following.started > cutoff}
 
 
 def delete_garbage(context: Context, garbage: Garbage, keep: int, days: float) -> None:
