@@ -96,7 +96,7 @@ def test_an_edit_bundles_again_without_npm(shop, root, tmp_path, monkeypatch):
     assert call(tmp_path, code(edited)) == "bye/"
 
 
-def test_what_cannot_be_bundled_is_refused(shop, root, tmp_path):
+def test_what_cannot_be_bundled_is_refused(shop, root):
     functions = [
         bundled("Entry", "{EntryPoints: [gone.ts]}"),
         bundled("Syntax", Handler="broken.handle"),
@@ -109,8 +109,9 @@ def test_what_cannot_be_bundled_is_refused(shop, root, tmp_path):
         "src/broken.ts": "\nexport const = 1",
         "plain/app.js": "exports.handle = 1",
     }
-    files = SHARED | service("app", sam("".join(functions)), files=files)
-    errors = refused(tmp_path, files).errors
+    # This monorepo's cache already has esbuild.
+    errors = refused(root, service("faults", sam("".join(functions)), files=files)).errors
+    shutil.rmtree(root / "services/faults")
     assert len(errors) == len(functions)
     for words in (
         "'gone.ts' of Entry is not in its code",

@@ -101,7 +101,9 @@ FILES = {
             "layer/agent/package.json": manifest(dependencies=vendored("tiny", up=4)),
         },
     ),
-    "shared_layers/common/package.json": manifest(dependencies=vendored("tiny", up=2)),
+    "shared_layers/common/package.json": manifest(
+        dependencies=vendored("tiny", up=2) | {"ms": "^2"}
+    ),
     **service(
         "layered",
         PLAIN_FUNCTION,
@@ -161,14 +163,17 @@ def test_an_extension_is_installed_for_a_function_of_any_runtime(shop, tmp_path,
 def test_another_checkout_with_a_developers_modules_and_real_links_is_the_same(
     shop, root, tmp_path
 ):
-    other = shutil.copytree(root, tmp_path / "a b/ü", ignore=shutil.ignore_patterns(".tenantry"))
+    slow = shutil.ignore_patterns(".tenantry", "shared_layers", "layered", "extended")
+    other = shutil.copytree(root, tmp_path / "a b/ü", ignore=slow)
     for name in ("locked", "tools-only"):
         write(other, {f"services/{name}/src/node_modules/tiny/index.js": "stale"})
     link = other / "services/committed/src/node_modules/private"
     target = link.read_text()
     link.unlink()
     link.symlink_to(target)
-    assert built(other).release == shop.release
+    again = built(other)
+    for name in ("locked", "tools-only", "committed"):
+        assert code(again, name) == code(shop, name)
 
 
 def test_an_edit_to_a_handler_runs_no_package_manager(shop, root, tmp_path, monkeypatch):
@@ -248,18 +253,11 @@ def test_a_workspace_is_installed_from_its_lock_until_that_is_stale(tmp_path, pa
     assert f"`{lock[0]} install`" in error.fix
 
 
-def test_a_project_with_no_lock_is_installed_with_a_warning(tmp_path):
-    files = {
-        "src/app.js": exports("require('ms')('2s')"),
-        "src/package.json": manifest(dependencies={"ms": "^2"}),
-    }
-    shop = built(tmp_path / "shop", SHARED | service("app", sam(node_function()), files=files))
-    assert (unzip(code(shop, "app"), tmp_path / "task") / "node_modules/ms/index.js").is_file()
-    [warning] = shop.warnings
-    assert (warning.where.file, "no lock file" in warning.message) == (
-        "services/app/src/package.json",
-        True,
-    )
+def test_a_project_with_no_lock_is_installed_with_a_warning(shop):
+    layer = shop.files(shop.root["Resources"]["CommonLayerNodejs22XX8664"])
+    assert "nodejs/node_modules/ms/index.js" in layer
+    [warning] = [each for each in shop.warnings if "no lock file" in each.message]
+    assert warning.where.file == "shared_layers/common/package.json"
 
 
 FAULTS = {

@@ -125,15 +125,16 @@ def test_an_edit_to_a_referenced_file_deploys_the_api_again(tmp_path):
 
 def test_a_bad_reference_is_refused_at_its_line(tmp_path):
     doubling = "".join(
-        f"S{i}: {{allOf: [{{$ref: '#/S{i + 1}'}}, {{$ref: '#/S{i + 1}'}}]}}\n" for i in range(40)
+        f"S{i}: {{allOf: [{{$ref: '#/S{i + 1}'}}, {{$ref: '#/S{i + 1}'}}]}}\n" for i in range(12)
     )
+    last = f"S12: {{enum: {list(range(200))}}}\n"
     files = {
         **SHARED,
         **api("a", definition("gone.yaml")),
         **api("b", definition(UP + "/Oder"), INCLUDE),
         **api("c", definition("../../../../outside.yaml")),
         **api("d", definition("loop.yaml"), files={"api/loop.yaml": "$ref: loop.yaml\n"}),
-        **api("e", definition("big.yaml#/S0"), files={"api/big.yaml": doubling + "S40: {}\n"}),
+        **api("e", definition("big.yaml#/S0"), files={"api/big.yaml": doubling + last}),
     }
     errors = {str(each.where): each.message for each in refused(tmp_path, files).errors}
     expected = {
