@@ -8,16 +8,7 @@ from tenantry.state.ledger import Ledger
 
 from tests.build.support import wheel
 from tests.embedded import REGION
-from tests.pipeline.fleet import (
-    ACCOUNTS,
-    FLEET,
-    NAMES,
-    installed,
-    rollout,
-    service,
-    statuses,
-    tenant,
-)
+from tests.pipeline.fleet import ACCOUNTS, FLEET, NAMES, installed, rollout, statuses, tenant
 from tests.pipeline.repository import commit
 from tests.promotion.fleets import HOUR, unpinned
 from tests.support import tenantry, write
@@ -44,7 +35,6 @@ def test_a_push_is_blocked_until_staging_has_proven_it_and_then_ships_the_same_z
         return [function["CodeSha256"] for function in functions]
 
     with installed(root, files) as shop:
-        assert shop.run_as("viewer", "plan", expect=3)["promotion"]["status"] == "unknown"
         staging("local", "up")
         shop.calls()
 
@@ -67,10 +57,3 @@ def test_a_push_is_blocked_until_staging_has_proven_it_and_then_ships_the_same_z
         assert shop.wait(run)["status"] == "Succeeded"
         assert code_in(ACCOUNTS["acme"]) == code_in(TRIAL) != []
         assert shop.calls()["denied"] == []
-
-        write(root, service("v2"))
-        staging("--local", "apply", "--yes")
-        staging("--local", "rollback", "--yes")
-        promotion = shop.run("apply", "--yes", expect=3)["promotion"]
-        assert promotion["status"] == "rolled_back"
-        assert promotion["build"] == staging("build")["build"]

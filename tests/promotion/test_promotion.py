@@ -41,11 +41,17 @@ def repo(tmp_path):
 
 
 @pytest.fixture
-def live(repo):
-    """Both fleets run the first build."""
+def staged(repo):
+    """Staging has proven the first build."""
     repo.prove()
-    assert repo.apply("shop").outcome == "complete"
     return repo
+
+
+@pytest.fixture
+def live(staged):
+    """Both fleets run the first build."""
+    assert staged.apply("shop").outcome == "complete"
+    return staged
 
 
 def state(plan):
@@ -117,23 +123,27 @@ def test_a_zip_that_was_changed_in_stagings_bucket_is_refused(repo):
         repo.plan()
 
 
-def test_a_build_that_staging_rolled_back_cannot_be_promoted(live):
-    live.prove(code(2))
-    ready = live.plan()
+def test_a_build_that_staging_rolled_back_cannot_be_promoted(staged):
+    staged.prove(code(2))
+    ready = staged.plan()
     assert state(ready) == ("ready", "proven")
-    live.roll_back("staging")
+    staged.roll_back("staging")
     for expedite in (None, "skips the bakes"):
         with pytest.raises(Blocked, match="staging rolled back build"):
-            live.apply("shop", ready, expedite=expedite)
-    recovery.allow_release(live.checkout("staging"), ready.promotion.proof.release, "")
-    assert state(live.plan()) == ("blocked", "rolled_back")
+            staged.apply("shop", ready, expedite=expedite)
+    shop, simulated = staged.checkout("shop"), staged.sims["shop"].pipeline
+    with simulated.execution() as execution, pytest.raises(Blocked, match="rolled back build"):
+        simulated.ask_for_approval(execution, "Targeted", f"Approve plan {ready.digest}")
+        approve(shop, None, "", None)
+    recovery.allow_release(staged.checkout("staging"), ready.promotion.proof.release, "")
+    assert state(staged.plan()) == ("blocked", "rolled_back")
 
-    live.write(code(3))
-    sim, root = live.sims["staging"], live.checkout("staging").candidate.bundle.release.root
+    staged.write(code(3))
+    sim, root = staged.sims["staging"], staged.checkout("staging").candidate.bundle.release.root
     sim.faults = replace(sim.faults, breaks=(Trouble(None, root),))
-    assert live.apply("staging").outcome == "rolled_back"
-    live.publish("2.0")
-    assert state(live.plan()) == ("blocked", "rolled_back")
+    assert staged.apply("staging").outcome == "rolled_back"
+    staged.publish("2.0")
+    assert state(staged.plan()) == ("blocked", "rolled_back")
 
 
 def test_a_rollout_that_awaits_its_window_halts_if_staging_rolls_back_meanwhile(live):
@@ -149,31 +159,31 @@ def test_a_rollout_that_awaits_its_window_halts_if_staging_rolls_back_meanwhile(
     assert "staging rolled back build" in result.rollout.failure
 
 
-def test_a_build_counts_only_if_it_soaked_before_staging_replaced_it(live):
-    live.prove(code(2))
-    live.write(code(3))
-    live.apply("staging")
-    live.prove(code(4))
+def test_a_build_counts_only_if_it_soaked_before_staging_replaced_it(staged):
+    staged.prove(code(2))
+    staged.write(code(3))
+    staged.apply("staging")
+    staged.prove(code(4))
     for version, expected in {2: "proven", 3: "replaced", 4: "proven"}.items():
-        live.write(code(version))
-        assert live.plan().promotion.status == expected
+        staged.write(code(version))
+        assert staged.plan().promotion.status == expected
 
 
-def test_a_rollout_that_is_open_or_halted_proves_nothing(live):
-    live.write(code(2))
-    kill_after_an_operation_starts(live.sims["staging"])
+def test_a_rollout_that_is_open_or_halted_proves_nothing(staged):
+    staged.write(code(2))
+    kill_after_an_operation_starts(staged.sims["staging"])
     with pytest.raises(Killed):
-        live.apply("staging")
-    live.wait(3 * HOUR)
-    assert state(live.plan()) == ("blocked", "rolling_out")
-    assert abort(live.checkout("staging"), "", keep=True).outcome == "halted"
-    live.wait(3 * HOUR)
-    assert state(live.plan()) == ("blocked", "halted")
+        staged.apply("staging")
+    staged.wait(3 * HOUR)
+    assert state(staged.plan()) == ("blocked", "rolling_out")
+    assert abort(staged.checkout("staging"), "", keep=True).outcome == "halted"
+    staged.wait(3 * HOUR)
+    assert state(staged.plan()) == ("blocked", "halted")
 
 
-def test_a_rollout_that_halts_after_its_last_wave_has_proven_the_build(live):
-    live.write(code(2))
-    sim, ledger = live.sims["staging"], live.checkout("staging").ledger
+def test_a_rollout_that_halts_after_its_last_wave_has_proven_the_build(staged):
+    staged.write(code(2))
+    sim, ledger = staged.sims["staging"], staged.checkout("staging").ledger
     before = ledger.head().proven
 
     def kill(call):
@@ -183,12 +193,12 @@ def test_a_rollout_that_halts_after_its_last_wave_has_proven_the_build(live):
 
     sim.after.append(kill)
     with pytest.raises(Killed):
-        live.apply("staging")
-    live.wait(HOUR)
-    assert abort(live.checkout("staging"), "", keep=True).outcome == "halted"
-    assert live.plan("staging").verdict == "empty"  # so no later rollout could prove it
-    live.wait(2 * HOUR)
-    assert state(live.plan()) == ("ready", "proven")
+        staged.apply("staging")
+    staged.wait(HOUR)
+    assert abort(staged.checkout("staging"), "", keep=True).outcome == "halted"
+    assert staged.plan("staging").verdict == "empty"  # so no later rollout could prove it
+    staged.wait(2 * HOUR)
+    assert state(staged.plan()) == ("ready", "proven")
 
 
 def test_the_blocker_says_so_if_staging_ran_the_same_commit_as_another_build(repo):
@@ -229,12 +239,12 @@ def test_an_administrator_reads_staging_before_the_gateway_has_been_let_in(repo)
     assert (bind_candidate(shop).check.status, hooks) == ("proven", [])
 
 
-def test_a_build_that_no_tenant_of_staging_got_is_not_proven(live):
+def test_a_build_that_no_tenant_of_staging_got_is_not_proven(staged):
     retired = "state: retired"
-    live.write(code(2) | tenant("staging", 1, retired) | tenant("staging", 2, "state: held"))
-    live.apply("staging")
-    live.wait(3 * HOUR)
-    assert state(live.plan()) == ("blocked", "no_tenants")
+    staged.write(code(2) | tenant("staging", 1, retired) | tenant("staging", 2, "state: held"))
+    staged.apply("staging")
+    staged.wait(3 * HOUR)
+    assert state(staged.plan()) == ("blocked", "no_tenants")
 
 
 def test_what_production_has_already_needs_no_promotion_even_if_staging_is_gone(live):
@@ -286,16 +296,14 @@ def test_three_fleets_pass_the_same_zip_along(repo):
     assert repo.zip("shop") == repo.zip("staging") == repo.zip("dev")
 
 
-def test_an_expedited_plan_ships_without_a_proof_and_on_the_record(live):
-    live.write(code(2))
-    assert live.apply("shop", expedite="outage").outcome == "complete"
-    events = live.checkout("shop").ledger.events()
+def test_an_expedited_plan_ships_without_a_proof_and_on_the_record(repo):
+    assert repo.apply("shop", expedite="outage").outcome == "complete"
+    events = repo.checkout("shop").ledger.events()
     assert [event.reason for event in events if event.action == "expedited"] == ["outage"]
 
 
-def test_an_approval_in_the_pipeline_must_expedite_it_too(live):
-    live.write(code(2))
-    plan, shop, simulated = live.plan(), live.checkout("shop"), live.sims["shop"].pipeline
+def test_an_approval_in_the_pipeline_must_expedite_it_too(repo):
+    plan, shop, simulated = repo.plan(), repo.checkout("shop"), repo.sims["shop"].pipeline
     with simulated.execution() as execution:
         simulated.ask_for_approval(execution, "Targeted", f"Approve plan {plan.digest}")
         with pytest.raises(Blocked, match="has not run build"):
