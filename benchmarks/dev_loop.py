@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Time `tenantry dev` in the reference monorepo, from saving a file to the new code's answer.
 
-The function is called through Lambda's API again and again, from the moment of the save, until it
-returns the new value. So the time includes a cold start, with its imports of boto3 and pydantic.
+The function is called again and again, from the moment of the save, until it returns the new value.
+So the time includes a cold start, with its imports of boto3 and pydantic.
 """
 
 import argparse
@@ -56,8 +56,13 @@ def caller(root: Path):
     )
 
 
-def measure(root: Path, dev: subprocess.Popen, runs: int) -> None:
-    call = caller(root)
+def invoker(root: Path):
+    """Returns a function that does the same with `tenantry local invoke`."""
+    command = [*TENANTRY, "local", "invoke", TENANT, "svc03.Fn1", "--payload", '{"pk": "a"}']
+    return lambda: subprocess.check_output(command, cwd=root, text=True)
+
+
+def measure(root: Path, dev: subprocess.Popen, runs: int, call) -> None:
     for kind, (file, old, new) in EDITS.items():
         original, seconds = (root / file).read_text(), []
         for _ in range(runs):
@@ -71,6 +76,8 @@ def measure(root: Path, dev: subprocess.Popen, runs: int) -> None:
                 time.sleep(0.02)
             seconds.append(time.perf_counter() - started)
             wait_until_idle(dev)
+        (root / file).write_text(original)
+        wait_until_idle(dev)
         print(f"{kind}: median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s")
 
 
@@ -87,7 +94,9 @@ def main() -> None:
         try:
             wait_until_idle(dev)
             print(f"first start, with a cold build: {time.perf_counter() - started:.1f} s")
-            measure(root, dev, runs)
+            for way, call in (("Lambda's API", caller(root)), ("local invoke", invoker(root))):
+                print(f"Through {way}:")
+                measure(root, dev, runs, call)
         finally:
             dev.send_signal(signal.SIGINT)
             dev.communicate()

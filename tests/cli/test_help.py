@@ -105,5 +105,5 @@ def test_a_hint_carries_the_flags_that_it_was_printed_under(tmp_path, flags, com
 def test_a_hint_for_another_fleet_stays_on_the_embedded_aws():
     hints = Hints()
     hints.carry(Invocation(local=True, fleet_option="a.yaml"))
-    carried = hints.in_text("`tenantry --fleet b.yaml bootstrap`")
-    assert carried == "`tenantry --local --fleet b.yaml bootstrap`"
+    carried = hints.in_text("`tenantry --fleet b.yaml plan`, `tenantry --fleet b.yaml bootstrap`")
+    assert carried == "`tenantry --local --fleet b.yaml plan`, `tenantry --fleet b.yaml local up`"

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 
 TIMEOUT_SECONDS = 120
 WATCHING = "Watching for changes"
@@ -52,6 +53,15 @@ class Dev:
         assert found, f"No {pattern!r} in:\n{self.text[self._taken :]}"
         text, self._taken = self.text[self._taken : found.end()], found.end()
         return text
+
+    @contextmanager
+    def paused(self):
+        """Makes it see several changes as one, however slow this machine is."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def interrupt(self):
         """Presses Ctrl-C, and returns what it then prints."""

@@ -1,15 +1,18 @@
 """One developer's session on the embedded AWS. The tests run in order, and build on each other."""
 
 import json
+import os
 import re
 import shutil
 import urllib.request
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from tests.dev.running import WAITING, WATCHING, Dev
 from tests.embedded import embedded
+from tests.emulator.stack_support import eventually
 from tests.support import tenantry, write
 
 FLEET = """
@@ -29,7 +32,7 @@ TEMPLATE = """
     Globals:
       Function:
         Runtime: python3.13
-        Timeout: 30
+        Timeout: 300
         LoggingConfig: {LogGroup: !Ref Logs}
         Environment:
           Variables: {GREETING: !Ref Greeting, TOKEN: !Ref Token}
@@ -66,7 +69,7 @@ FAILING = TEMPLATE.replace(
 """,
 )
 HANDLER = """
-    import json, logging, os
+    import json, logging, os, time
     from common import LAYER
     logging.getLogger().setLevel("INFO")
 
@@ -78,6 +81,11 @@ HANDLER = """
         logging.info("got an event")
         for line in event.get("print", ()):
             print(line)
+        if "flag" in event:
+            open(event["flag"], "w").close()
+            while os.path.exists(event["flag"]):
+                time.sleep(0.02)
+            return "CODE"
         return event["id"]
 """
 APP, ORDERS = "services/orders/src/app.py", "services/orders/template.yaml"
@@ -98,7 +106,8 @@ class Session:
         self.dev = self._cleanup.enter_context(Dev(self.root, *arguments))
 
     def save(self, files, until=WATCHING):
-        write(self.root, files)
+        with self.dev.paused():
+            write(self.root, files)
         return self.dev.until(until)
 
     def answer(self, api="ServerlessHttpApi"):
@@ -129,6 +138,7 @@ def session(tmp_path_factory):
         LAYER: "LAYER = 'a'\n",
     }
     root = write(tmp_path_factory.mktemp("dev"), files | code("one"))
+    (root / "pipeline/dangling").symlink_to("nowhere")
     with embedded(root) as aws, ExitStack() as cleanup:
         yield Session(aws, cleanup)
 
@@ -173,7 +183,21 @@ def test_code_and_layers_are_swapped_in_behind_an_alias(session):
     assert [layer["LayerName"] for layer in layers] == ["shop-CommonLayer"]
 
 
+def test_a_call_in_flight_finishes_with_the_old_code(session, tmp_path):
+    functions, flag = session.client("lambda"), tmp_path / "running"
+    [echo] = [f for f in functions.list_functions()["Functions"] if f["Handler"] == "app.echo"]
+    event = json.dumps({"flag": str(flag)})
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(functions.invoke, FunctionName=echo["FunctionName"], Payload=event)
+        eventually(flag.exists, bool)
+        session.save(code("newer"))
+        flag.unlink()
+    assert json.load(call.result()["Payload"]) == "two"
+
+
 def test_a_call_after_a_burst_of_saves_gets_the_last(session):
+    with suppress(OSError):  # some file systems refuse a name that is not UTF-8
+        write(session.root, {os.fsdecode(b"tenant_params/caf\xe9.md"): ""})
     for number in range(20):
         write(session.root, code(f"burst{number}"))
     ran = session.invoke("--json", function="Web").json
@@ -182,7 +206,7 @@ def test_a_call_after_a_burst_of_saves_gets_the_last(session):
 
 
 def test_an_update_that_finds_its_old_code_does_not_leave_the_swapped_code(session):
-    longer = TEMPLATE.replace("Timeout: 30", "Timeout: 31")
+    longer = TEMPLATE.replace("Timeout: 300", "Timeout: 301")
     session.save({ORDERS: longer} | code("one"), "Deployed")
     assert session.answer() == "hello one a"
 
@@ -211,7 +235,8 @@ def test_a_service_comes_and_goes(session):
     """
     assert "AWS::XRay::Group: Rule" in session.save({"services/news/template.yaml": template})
     assert len(session.client("sns").list_topics()["Topics"]) == 1
-    shutil.rmtree(session.root / "services/news")
+    with session.dev.paused():
+        shutil.rmtree(session.root / "services/news")
     session.dev.until(WATCHING)
     assert session.client("sns").list_topics()["Topics"] == []
 
@@ -226,9 +251,14 @@ def test_invoke_takes_a_file_and_shows_the_whole_log_as_text(session):
     printed = session.dev.until("x{5000}")
     assert re.findall(r"orders\.Echo \| (.*)", printed) == shown
 
+
+def test_invoke_shows_a_traceback_while_the_checkout_does_not_build(session):
+    session.save({ORDERS: "Resources: [\n"}, WAITING)
     failed = session.invoke("--payload-file", "-", "--json", stdin="{}", expect=1).json
     assert "KeyError: 'id'" in failed["logs"]
+    assert failed["outdated"]
     assert "same" not in session.dev.until(r"orders\.Echo \| KeyError: 'id'")
+    session.save({ORDERS: TEMPLATE})
 
 
 def test_a_handler_that_cannot_be_loaded_shows_its_traceback(session):
@@ -252,8 +282,9 @@ def test_an_edit_that_would_lose_data_is_not_deployed_even_as_a_move(session):
 
 def test_a_restart_finds_the_stack_and_catches_up(session):
     assert "tenantry local down" in session.dev.interrupt()
+    write(session.root, {ORDERS: "Resources: [\n"})
+    assert "the checkout, which does not build" in session.invoke(function="Web").err
     write(session.root, code("four") | {ORDERS: TEMPLATE, SETTINGS: "layers: [common]\n"})
-    assert "older than the checkout. Run `tenantry dev`" in session.invoke(function="Web").err
     session.start("--allow-loss", "orders.Table")
     assert "the stack" not in session.dev.until("Swapped the code")
     assert session.answer() == "yo four d"
@@ -263,3 +294,7 @@ def test_a_loss_is_allowed_only_once(session):
     replaced = TEMPLATE.replace("TableName: orders", "TableName: others")
     assert "orders.Table loses data" in session.save({ORDERS: replaced})
     assert "would lose data" in session.save({ORDERS: TEMPLATE}, WAITING)
+
+
+def test_a_command_for_the_fleet_says_how_to_install_that(session):
+    assert "`tenantry local up`" in tenantry(session.root, "--local", "status", expect=1).err

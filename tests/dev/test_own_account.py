@@ -3,6 +3,10 @@
 import json
 
 import pytest
+from tenantry.errors import UsageError
+from tenantry.model.names import DevNames
+from tenantry.workflows.context import Checkout
+from tenantry.workflows.dev.host import AwsHost
 
 from tests.dev.running import WATCHING, Dev
 from tests.embedded import embedded
@@ -13,9 +17,10 @@ APP = "services/orders/src/app.py"
 MONOREPO = {
     "pipeline/fleet.yaml": 'name: shop\naccount: "100000000001"\nregions: [eu-central-1]\n',
     "pipeline/staging.yaml": "name: staging\nregions: [eu-central-1]\ntenants: staging\n",
-    "tenant_params/acme.yaml": 'account: "200000000001"\n',
+    "tenant_params/acme.yaml": f'account: "200000000001"  # it trusts {OWN}\n',
     "tenant_params/gone.yaml": 'account: "200000000002"\nstate: retired\n',
     "staging/tester.yaml": 'account: "200000000003"\nstate: held\n',
+    "staging/broken.yaml": 'account: "200000000004"\nparameters: [\n',
     "services/orders/template.yaml": """
         Transform: AWS::Serverless-2016-10-31
         Resources:
@@ -51,11 +56,17 @@ def refusal(aws, root, account, signed_in=None):
         ("100000000001", "is the infrastructure account"),
         ("200000000002", "is the tenant gone"),
         ("200000000003", "is the tenant tester"),
-        ("mine", "is not an account id"),
+        ("200000000004", "is the tenant broken"),
     ],
 )
-def test_an_account_that_a_file_names_is_refused(aws, root, account, message):
-    assert message in refusal(aws, root, account)
+def test_an_account_that_a_file_names_is_refused(root, account, message):
+    host = AwsHost(Checkout(root, root / "pipeline/fleet.yaml"), account)
+    with pytest.raises(UsageError, match=message):
+        host.connect(DevNames("shop", account, "eu-central-1"))
+
+
+def test_an_account_needs_its_twelve_digits(root):
+    assert "is not an account id" in tenantry(root, "dev", "--account", "mine", expect=2).err
 
 
 def test_credentials_of_another_account_are_refused(aws, root):

@@ -20,7 +20,8 @@ pytestmark = pytest.mark.xdist_group("attachments")
 READ = (
     "{Version: '2012-10-17', Statement: [{Effect: Allow, Action: sqs:GetQueueUrl, Resource: %s}]}"
 )
-ANY, OWN_QUEUE = READ % "'*'", READ % "!GetAtt Queue.Arn"
+ANY = READ % "'*'"
+OWN_RESOURCES = READ % "[!GetAtt Queue.Arn, !GetAtt Events.Arn]"
 ORDERS = f"""\
 Resources:
   Role:
@@ -47,9 +48,13 @@ Parameters:
   Role: {{Type: String}}
 Resources:
   Queue: {{Type: AWS::SQS::Queue}}
+  Bus: {{Type: AWS::Events::EventBus, Properties: {{Name: users}}}}
+  Events:  # its physical id is bus|name
+    Type: AWS::Events::Rule
+    Properties: {{EventBusName: !Ref Bus, EventPattern: {{source: [users]}}}}
   Inline:
     Type: AWS::IAM::Policy
-    Properties: {{PolicyName: users, Roles: [!Ref Role], PolicyDocument: {OWN_QUEUE}}}
+    Properties: {{PolicyName: users, Roles: [!Ref Role], PolicyDocument: {OWN_RESOURCES}}}
   Managed:
     Type: AWS::IAM::ManagedPolicy
     Properties: {{Roles: [!Ref Role], PolicyDocument: {ANY}}}

@@ -141,7 +141,8 @@ def test_every_kind_of_call_is_counted_and_sets_off_its_own_alarms(aws, cloudwat
 
 
 # The examples in CloudWatch's guide, oldest first, with three evaluation periods. The states are
-# for missing data that is treated as missing, ignore, breaching and notBreaching.
+# for missing data that is treated as missing, ignore, breaching and notBreaching. An alarm that
+# keeps its state stays in INSUFFICIENT_DATA.
 @pytest.mark.parametrize(
     ("points", "needed", "states"),
     [
@@ -151,9 +152,11 @@ def test_every_kind_of_call_is_counted_and_sets_off_its_own_alarms(aws, cloudwat
         ("0XX-X", 3, "ALARM ALARM ALARM ALARM"),
         ("--X--", 3, "ALARM INSUFFICIENT_DATA ALARM OK"),
         ("0-X-X", 2, "ALARM ALARM ALARM ALARM"),
+        ("00X0X", 2, "ALARM ALARM ALARM ALARM"),
         ("0-X--", 2, "OK OK ALARM OK"),
         ("----0", 2, "OK OK ALARM OK"),
-        ("----X", 2, "INSUFFICIENT_DATA INSUFFICIENT_DATA ALARM OK"),
+        ("---X-", 2, "ALARM INSUFFICIENT_DATA ALARM OK"),
+        ("---X-", 3, "INSUFFICIENT_DATA INSUFFICIENT_DATA ALARM OK"),
     ],
 )
 def test_periods_and_missing_data(cloudwatch, points, needed, states):
@@ -174,10 +177,21 @@ def test_periods_and_missing_data(cloudwatch, points, needed, states):
     assert found == states.split()
 
 
+def test_an_alarm_keeps_its_state_while_a_breach_is_too_recent_to_judge(cloudwatch):
+    put(cloudwatch, "recent", 1)
+    for periods in (1, 3):
+        watching = alarm(metric("recent", "Shop"), EvaluationPeriods=periods)
+        cloudwatch.put_metric_alarm(AlarmName="recent", **watching["Properties"])
+        assert state(cloudwatch, "recent") == "ALARM"
+
+
 def test_an_alarm_returns_to_ok_as_time_passes_and_has_a_history(cloudwatch):
     brief = alarm(metric("brief", "Shop"), Period=10, TreatMissingData="notBreaching")
     cloudwatch.put_metric_alarm(AlarmName="brief", **brief["Properties"])
-    put(cloudwatch, "brief", 1, age=29)
+    for age in (29, 26, 15):  # it counts until it is 30 s old, and this machine may be slow
+        put(cloudwatch, "brief", 1, age)
+        if state(cloudwatch, "brief") == "ALARM":
+            break
     eventually(lambda: state(cloudwatch, "brief"), lambda found: found == "OK")
     history = cloudwatch.describe_alarm_history(AlarmName="brief")["AlarmHistoryItems"]
     states = [json.loads(item["HistoryData"])["newState"]["stateValue"] for item in history]

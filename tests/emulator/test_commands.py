@@ -1,7 +1,5 @@
 """`tenantry local`, in a monorepo that is no git repository."""
 
-from concurrent.futures import ThreadPoolExecutor, wait
-
 import boto3
 import pytest
 from tenantry.emulator import launcher
@@ -124,6 +122,9 @@ def test_a_canary_whose_function_throws_during_the_bake_is_rolled_back(root):
               Handler: app.handler
               Runtime: python3.13
               Timeout: 30
+          Customer:
+            Type: AWS::Serverless::Function
+            Properties: {CodeUri: customer, Handler: app.handler, Runtime: python3.13, Timeout: 60}
           Failing:
             Type: AWS::CloudWatch::Alarm
             Properties:
@@ -139,11 +140,19 @@ def test_a_canary_whose_function_throws_during_the_bake_is_rolled_back(root):
             Type: AWS::CloudWatch::AnomalyDetector
             Properties: {Namespace: Shop, MetricName: Orders, Stat: Sum}
     """
-    waves = "rollout: {waves: [{name: canary, bake: 2s}]}\n"
+    # As the health function, it is sure to call during the bake. It reports no fault itself.
+    customer = """
+        import boto3
+        def handler(event, context):
+            boto3.client("lambda").invoke(FunctionName="stock")
+    """
+    waves = "rollout: {waves: [{name: canary, bake: 1s}]}\n"
     good = {
         "pipeline/fleet.yaml": MONOREPO["pipeline/fleet.yaml"] + waves,
         "tenant_params/acme.yaml": MONOREPO["tenant_params/acme.yaml"] + "wave: canary\n",
         "services/stock/template.yaml": stock,
+        "services/stock/service.yaml": "health: {function: Customer}",
+        "services/stock/customer/app.py": customer,
         "services/stock/src/app.py": "def handler(event, context): return 'good'",
     }
     applied = tenantry(write(root, good), "--local", "apply", "--yes", "--expedite", "A test")
@@ -151,12 +160,7 @@ def test_a_canary_whose_function_throws_during_the_bake_is_rolled_back(root):
 
     functions = Embedded(root).client("lambda", "200000000001")
     write(root, {"services/stock/src/app.py": "def handler(event, context): raise ValueError"})
-    with ThreadPoolExecutor() as pool:
-        applying = pool.submit(tenantry, root, "--local", "apply", "--yes", "--json", expect=None)
-        while not applying.done():
-            functions.invoke(FunctionName="stock")
-            wait([applying], 0.3)
-    result = applying.result()
+    result = tenantry(root, "--local", "apply", "--yes", "--json", expect=None)
     assert result.json["outcome"] == "rolled_back"
     assert "the alarm stock.Failing went off" in result.out
     assert functions.invoke(FunctionName="stock")["Payload"].read() == b'"good"'

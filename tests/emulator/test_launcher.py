@@ -133,7 +133,7 @@ def test_local_commands_ignore_the_users_aws_settings_and_proxies(aws):
                 env=env | {"AWS_PROFILE": profile},
                 expect=1,
             )
-            assert "ResourceNotFoundException" in ran.err or "bootstrap" in ran.err
+            assert "ResourceNotFoundException" in ran.err or "local up" in ran.err
 
         session = sealed_session(aws.endpoint, ACCOUNT)
         with pytest.raises(TenantryError, match="nothing is sent"):

@@ -185,6 +185,6 @@ def test_the_old_pipeline_upgrades_itself_from_the_vendored_wheel_and_ships_a_re
 
         # That release went out under the tenants' old roles, which only `bootstrap` updates.
         [finding] = TODAY.run(root, "doctor", expect=1)["findings"]
-        assert finding["check"] == "access set" and "bootstrap" in finding["fix"]
+        assert finding["check"] == "access set" and "local up" in finding["fix"]
         TODAY.run(root, "bootstrap")
         assert TODAY.run(root, "doctor")["healthy"]

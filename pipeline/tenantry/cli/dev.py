@@ -11,6 +11,7 @@ import typer
 from tenantry.cli.options import invocation
 from tenantry.cli.output import PROGRESS, show_error
 from tenantry.errors import TenantryError, UsageError
+from tenantry.words import one_line
 from tenantry.workflows.context import Checkout
 from tenantry.workflows.dev.host import AwsHost, Host
 from tenantry.workflows.dev.loop import DevRequest, develop
@@ -60,7 +61,7 @@ class _Terminal:
     def print(self, lines: Sequence[str]) -> None:
         if lines:
             PROGRESS.clear()
-            print("".join(f"{line}\n" for line in lines), end="", flush=True)
+            print("".join(f"{one_line(line)}\n" for line in lines), end="", flush=True)
 
     def error(self, error: TenantryError) -> None:
         show_error(error, as_json=False)

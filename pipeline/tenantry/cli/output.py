@@ -24,6 +24,7 @@ CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _GAP = r"(?:\s|\x1b\[[0-9;]*m)+"  # a line break and colours may follow any word
 # A command in a message, which may name another fleet.
 HINT = re.compile(rf"`tenantry(?={_GAP}(--fleet{_GAP}[^\s`]+{_GAP})?(--[a-z]+|[a-z]+))")
+BOOTSTRAP_HINT = re.compile(rf"(`tenantry{_GAP}(?:--fleet{_GAP}[^\s`]+{_GAP})?)bootstrap`")
 MESSAGE_KEYS = ("error", "fix", "message", "reason", "summary")
 
 
@@ -37,6 +38,8 @@ class Hints:
         self._given = given
 
     def in_text(self, text: str) -> str:
+        if self._given.local:  # `local up` bootstraps, and creates the accounts and roles for that
+            text = BOOTSTRAP_HINT.sub(r"\1local up`", text)
         return HINT.sub(self._with_flags, text)
 
     def in_document(self, value: Any, key: str = "") -> Any:

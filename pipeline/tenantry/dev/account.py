@@ -5,12 +5,12 @@ from pathlib import Path
 
 from tenantry.aws.dev_account import role_names, stack_descriptions
 from tenantry.aws.session import Aws, AwsError
-from tenantry.build.tenant_cache import caching_parser
 from tenantry.config.fleet import read_fleet
-from tenantry.config.roster import read_roster
+from tenantry.config.roster import parse_tenants, read_tenant_texts
 from tenantry.errors import Findings, TenantryError, UsageError
 from tenantry.model.names import FLEET_FILE
 from tenantry.model.release import ROOT_DESCRIPTION
+from tenantry.model.settings import Fleet
 
 FIX = "Use an account of your own, outside the tenants' OU."
 FLEET_ROLE = re.compile(r"tenantry-(.+)-(execution|administration|deployment)")
@@ -20,14 +20,19 @@ def check_files(root: Path, fleet_file: Path, account: str) -> None:
     """Refuses an account that any fleet of the monorepo names."""
     folders = {fleet_file.parent, (root / FLEET_FILE).parent}
     for file in sorted({fleet_file, *(f for each in folders for f in each.glob("*.y*ml"))}):
-        fleet = read_fleet(root, file, Findings())
-        if fleet and fleet.account == account:
-            raise UsageError(f"{account} is the infrastructure account of {fleet.file}.", FIX)
-        roster = fleet and read_roster(root, file, Findings(), caching_parser(root))
-        for tenant in roster.tenants if roster else ():
-            if tenant.account == account:
-                where = tenant.at("account")
-                raise UsageError(f"{account} is the tenant {tenant.name} ({where}).", FIX)
+        if fleet := read_fleet(root, file, Findings()):
+            _check_fleet(root, fleet, account)
+
+
+def _check_fleet(root: Path, fleet: Fleet, account: str) -> None:
+    if fleet.account == account:
+        raise UsageError(f"{account} is the infrastructure account of {fleet.file}.", FIX)
+    for each in read_tenant_texts(root, fleet, Findings()):
+        if account.lstrip("0") in re.sub(r"\D", "", each.text):
+            found = parse_tenants(fleet, [each], Findings())
+            # A file with an error may not show whose account it is.
+            if not found or found[0].account == account:
+                raise UsageError(f"{account} is the tenant {each.name} ({each.file}).", FIX)
 
 
 def check_account(aws: Aws) -> None:

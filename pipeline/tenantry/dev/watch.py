@@ -10,7 +10,7 @@ from tenantry.errors import TenantryError
 
 QUIET_MILLISECONDS = 50  # that end a burst of saves
 LONGEST_BURST_MILLISECONDS = 1000
-IDLE_MILLISECONDS = 250
+IDLE_MILLISECONDS = 100  # `local invoke` may wait this long to hear that nothing has changed
 OUTPUT_SUFFIXES = (".log", ".out")  # where our own output may be going
 
 
@@ -22,6 +22,7 @@ def watch(root: Path) -> Iterator[set[Path]]:
     """
     try:
         import watchfiles
+        from watchfiles._rust_notify import WatchfilesRustInternalError
     except ImportError as error:
         fix = "Install Tenantry as `tenantry[local]`."
         raise TenantryError("`tenantry dev` needs the package watchfiles.", fix) from error
@@ -31,6 +32,7 @@ def watch(root: Path) -> Iterator[set[Path]]:
         return path.suffix not in OUTPUT_SUFFIXES and not any(map(is_tool_folder, inside))
 
     missed: set[Path] = set()
+    has_unreadable = False
     while True:
         folders, files = _top_level(root)
         try:
@@ -41,7 +43,7 @@ def watch(root: Path) -> Iterator[set[Path]]:
                 debounce=LONGEST_BURST_MILLISECONDS,
                 rust_timeout=IDLE_MILLISECONDS,
                 yield_on_timeout=True,
-                ignore_permission_denied=True,
+                ignore_permission_denied=has_unreadable,  # it hides the limit of watches too
             ):
                 now_folders, now_files = _top_level(root)
                 missed |= {path for path, _ in files.items() ^ now_files.items() if is_source(path)}
@@ -51,8 +53,10 @@ def watch(root: Path) -> Iterator[set[Path]]:
                     break
                 yield missed
                 files, missed = now_files, set()
-        except FileNotFoundError:
-            missed.add(root)  # a folder went as the watch began
+        except (FileNotFoundError, WatchfilesRustInternalError):
+            missed.add(root)  # a folder went as the watch began, or a file's name is not UTF-8
+        except PermissionError:
+            has_unreadable = True
         except OSError as error:
             fix = "Raise the limit of watches, or set WATCHFILES_FORCE_POLLING=true."
             raise TenantryError(f"Cannot watch {root}: {error}", fix) from error
@@ -60,8 +64,12 @@ def watch(root: Path) -> Iterator[set[Path]]:
 
 def _top_level(root: Path) -> tuple[dict[Path, int], dict[Path, int]]:
     """Returns the inode of each folder, and the time at which each file last changed."""
+    try:
+        paths = list(root.iterdir())
+    except OSError as error:
+        raise TenantryError(f"Cannot watch {root}: {error.strerror}.") from error
     folders, files = {}, {}
-    for path in root.iterdir():
+    for path in paths:
         with suppress(OSError):
             status = os.lstat(path)
             if not path.is_dir():

@@ -120,7 +120,7 @@ class Attachments:
                 case Attribute(resource, name) if name in ID_ATTRIBUTES:
                     return self._physical_id(resource) or term
                 case Attribute(resource, "Arn") if physical_id := self._physical_id(resource):
-                    return Text(("arn:", term, re.split("[/:]", physical_id)[-1], term))
+                    return Text(("arn:", term, re.split("[/:|]", physical_id)[-1], term))
             return self._values.resolve(term)
 
         return rewrite(value, resolve)

@@ -8,7 +8,7 @@ import json
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tenantry.aws.dev_account import OwnAccount
@@ -31,8 +31,8 @@ class DevRecord:
     account: str
     region: str
     at: float = 0
-    built: str = ""  # the last release that `dev` has dealt with; empty while it is at work
-    complete: bool = False  # the stack runs all of that release
+    release: str | None = None  # None: the stack runs no release whole
+    is_current: bool = False  # it has the last save that `dev` has dealt with
     services: Mapping[str, str] = field(default_factory=dict)  # by the logical id of their stacks
 
 
@@ -69,7 +69,7 @@ class EmbeddedHost(Host):
 
     def connect(self, names: DevNames) -> OwnAccount:
         self._server = launcher.start(self.checkout.root)
-        self.record(names, "", False, {})
+        self.record(names, None, False, {})
         return own_account(self._server, names)
 
     def describe(self, names: DevNames) -> str:
@@ -91,13 +91,15 @@ class EmbeddedHost(Host):
             raise TenantryError("The embedded AWS was stopped.", "Run this command again.")
 
     def record(
-        self, names: DevNames, built: str, complete: bool, services: Mapping[str, str]
+        self, names: DevNames, release: str | None, is_current: bool, services: Mapping[str, str]
     ) -> None:
         self.require_running()  # or this would make a deleted state folder again
         last = read_record(self.checkout.root, names)
-        record = DevRecord(names.account, names.home_region, time.time(), built, complete, services)
-        if last:  # a service that has left the checkout may still be in the stack
-            record = replace(record, services={**last.services, **services})
+        # A service that has left the checkout may still be in the stack.
+        known = {**(last.services if last else {}), **services}
+        record = DevRecord(
+            names.account, names.home_region, time.time(), release, is_current, known
+        )
         path = _record_file(self.checkout.root, names)
         write_atomically(path, json.dumps(asdict(record)).encode())
 

@@ -14,7 +14,7 @@ from tenantry.aws.polling import PollTimeout, poll
 from tenantry.aws.tenant_stacks import TenantStacks
 from tenantry.build.builder import build_release
 from tenantry.clock import SystemClock
-from tenantry.dev.lock import is_running
+from tenantry.dev.lock import is_behind, is_running
 from tenantry.emulator import launcher
 from tenantry.emulator.connect import administrator
 from tenantry.emulator.dev import DevRecord, dev_names, own_account, read_record
@@ -28,6 +28,7 @@ from tenantry.state.ledger import Ledger
 from tenantry.workflows.context import Checkout
 
 CATCH_UP_SECONDS = 20  # that a call waits for `dev` to deploy the last save
+DEV = "tenantry dev"
 FULL_TAIL = 4096  # bytes of log that Lambda returns with a call
 
 
@@ -46,6 +47,7 @@ class _Stack:
     services: Mapping[str, str]  # by the logical id of their stacks
     release: str | None  # None: it runs no release whole
     command: str  # that updates it
+    is_current: bool | None = None  # None: only a build can tell
 
 
 @dataclass
@@ -112,14 +114,14 @@ class LocalTenant:
         record = None if self.dev is False else read_record(root, self._dev_names)
         if record is None or self.region not in (None, record.region):
             if self.dev:
-                raise self._nothing_deployed(self.region, "tenantry dev")
+                raise self._nothing_deployed(self.region, DEV)
             return None
         if self.dev or is_running(root, self._dev_names):
             return record
         instance = self._recorded_instance()
         if instance is None or instance.runs is None:
             return record
-        of_dev = (record.complete and record.built == self._built, record.at)
+        of_dev = (record.release is not None and record.release == self._built, record.at)
         is_preferred = of_dev > (instance.runs.release == self._built, instance.at)
         used, other = ("`tenantry dev`", "--no-dev") if is_preferred else ("the fleet", "--dev")
         self.checkout.progress.note(f"Using the stack of {used}. Pass {other} for the other one.")
@@ -136,19 +138,17 @@ class LocalTenant:
         return None
 
     def _dev_stack(self) -> _Stack:
-        root, names, built, asked = self.checkout.root, self._dev_names, self._built, time.time()
+        """Waits for a running `dev`, which spares this command a build of its own."""
+        root, names, asked = self.checkout.root, self._dev_names, time.time()
 
         def has_caught_up() -> bool:
-            record = read_record(root, names)
-            if record is None or built is None or not is_running(root, names):
-                return True
-            return record.built == built or bool(record.built and record.at > asked)
+            return not is_behind(root, names, asked)
 
         with suppress(PollTimeout):
             poll(SystemClock(), has_caught_up, backoff=launcher.BACKOFF, timeout=CATCH_UP_SECONDS)
         record = read_record(root, names) or DevRecord(*self.key())
-        release = record.built if record.complete else None
-        return _Stack(self.key(), names.stack, record.services, release, "tenantry dev")
+        is_current = (record.is_current and has_caught_up()) if is_running(root, names) else None
+        return _Stack(self.key(), names.stack, record.services, record.release, DEV, is_current)
 
     def _fleet_stack(self) -> _Stack:
         key, command = self.key(), "tenantry --local apply"
@@ -160,21 +160,20 @@ class LocalTenant:
         return _Stack(key, instance.stack_id, services, release.digest, command)
 
     def _outdated(self, stack: _Stack) -> str | None:
-        if self._built is None:
-            return (
-                "The deployed code is older than the checkout, which does not build. "
-                "`tenantry build` shows why."
-            )
-        if stack.release != self._built:
-            return f"The deployed code is older than the checkout. {self._advice(stack.command)}"
-        return None
+        older = "The deployed code is older than the checkout"
+        is_current = stack.is_current
+        if is_current is None:
+            if self._built is None:
+                return f"{older}, which does not build. `tenantry build` shows why."
+            is_current = stack.release == self._built
+        return None if is_current else f"{older}. {self._advice(stack.command)}"
 
     def _nothing_deployed(self, region: str | None, command: str) -> TenantryError:
         where = f" in {region}" if region else ""
         return TenantryError(f"Nothing is deployed for {self.name}{where}.", self._advice(command))
 
     def _advice(self, command: str) -> str:
-        is_at_work = command == "tenantry dev" and is_running(self.checkout.root, self._dev_names)
+        is_at_work = command == DEV and is_running(self.checkout.root, self._dev_names)
         return f"See what `{command}` prints." if is_at_work else f"Run `{command}`."
 
 

@@ -5,6 +5,8 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,27 @@ MAX_IDLE_WORKERS = 12  # each is a process, and ministack keeps one for every fu
 # What Lambda's Python runtime provides beside the standard library.
 RUNTIME_PACKAGES = ("boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3", "six")
 
+# Each worker unzips its code anew, and compiling a layer would take half of its cold start.
+SHARE_BYTECODE = """
+import _imp, importlib.machinery, importlib.util, marshal
+_compile = importlib.machinery.SourceFileLoader.source_to_code
+
+def _compile_once(loader, source, path, *more, **options):
+    if not isinstance(source, bytes):
+        return _compile(loader, source, path, *more, **options)
+    stored = os.path.join({folder!r}, importlib.util.source_hash(source).hex())
+    try:
+        with open(stored, "rb") as file:
+            code = marshal.loads(file.read())
+        _imp._fix_co_filename(code, os.fspath(path))
+    except OSError:
+        code = _compile(loader, source, path, *more, **options)
+        loader.set_data(stored, marshal.dumps(code))  # by a rename
+    return code
+
+importlib.machinery.SourceFileLoader.source_to_code = _compile_once
+sys.dont_write_bytecode = True
+"""
 # Ministack's worker calls this function just before it imports the handler.
 SET_PATH = """
 _count_invocations = _ms_install_invoke_depth
@@ -47,8 +70,9 @@ def detect_runtime(original: Original, runtime: str) -> tuple[str, str]:
     program, script = original(runtime)
     if not runtime.startswith("python"):
         return program, script
-    provided = str(state_folder() / "runtime")
-    script = script.removesuffix("run()\n") + SET_PATH.format(runtime=runtime, provided=provided)
+    provided = state_folder() / "runtime"
+    script = script.removesuffix("run()\n") + SHARE_BYTECODE.format(folder=f"{provided}/.bytecode")
+    script += SET_PATH.format(runtime=runtime, provided=str(provided))
     return _python(runtime), script
 
 
@@ -82,31 +106,53 @@ def acquire_worker(original: Original, name: str, config: Json, code: bytes, **o
     wanted = (config.get("RevisionId"), code)
     while True:
         worker, how = original(name, config, code, **options)
-        if worker is None or vars(worker).setdefault("started_with", wanted) == wanted:
+        if worker is None:
+            return worker, how
+        worker.thread = threading.get_ident()
+        if vars(worker).setdefault("started_with", wanted) == wanted:
             keep_idle_workers(MAX_IDLE_WORKERS)
             return worker, how
-        with lambda_runtime._lock:
-            for pool in lambda_runtime._workers.values():
-                pool[:] = [each for each in pool if each is not worker]
-        lambda_runtime.kill_workers([worker])
+        _end_workers(lambda: [worker])  # noqa: B023 (it is called at once)
 
 
 def keep_idle_workers(most: int) -> None:
-    with lambda_runtime._lock:
-        pools = lambda_runtime._workers.values()
-        idle = [(worker, pool) for pool in pools for worker in pool if not worker.in_use]
-        surplus = sorted(idle, key=lambda entry: -entry[0].last_used)[most:]
-        for worker, pool in surplus:
-            pool.remove(worker)
-    lambda_runtime.kill_workers([worker for worker, _ in surplus])
+    def surplus() -> list[Any]:
+        idle = [w for pool in lambda_runtime._workers.values() for w in pool if not w.in_use]
+        return sorted(idle, key=lambda each: -each.last_used)[most:]
+
+    _end_workers(surplus)
 
 
 def invalidate_worker(
-    original: Original, name: str, qualifier: str | None = None, **scope: str
+    name: str, qualifier: str | None = None, account: str | None = None, region: str | None = None
 ) -> None:
-    """Ends a function's workers, in the caller's account and region only."""
-    here = {"account": lambda_svc.get_account_id(), "region": lambda_svc.get_region()}
-    original(name, qualifier, **here | scope)
+    """Retires a function's workers, in one account and region. As on Lambda, their calls finish."""
+    account, region = account or lambda_svc.get_account_id(), region or lambda_svc.get_region()
+    function = f"{account}:{region}:{name}:"
+
+    def retire() -> list[Any]:
+        workers = [
+            worker
+            for key, pool in lambda_runtime._workers.items()
+            if key.startswith(function) and qualifier in (None, key.removeprefix(function))
+            for worker in pool
+        ]
+        for worker in workers:
+            worker.started_with = None  # so that the next call to get it ends it
+        # A call whose worker has failed asks for this itself, and never gives that worker back.
+        caller = threading.get_ident()
+        return [w for w in workers if not w.in_use or vars(w).get("thread") == caller]
+
+    _end_workers(retire)
+
+
+def _end_workers(choose: Callable[[], list[Any]]) -> None:
+    """Ends the workers that `choose` picks, while no call can lease one."""
+    with lambda_runtime._lock:
+        ended = choose()
+        for pool in lambda_runtime._workers.values():
+            pool[:] = [worker for worker in pool if worker not in ended]
+    lambda_runtime.kill_workers(ended)
 
 
 def activate(name: str, delay: float) -> None:

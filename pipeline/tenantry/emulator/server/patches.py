@@ -173,8 +173,8 @@ PATCHES: dict[str, list[Patch]] = {
     "It keeps a process for every function ever called, and may reuse one with outdated code.": [
         wrap(lambda_svc, "acquire_worker", functions.acquire_worker)
     ],
-    "It would end other accounts' calls to a function of the same name.": [
-        wrap(lambda_svc, "invalidate_worker", functions.invalidate_worker)
+    "An update ends the calls in flight, also to other accounts' functions of the same name.": [
+        replace(lambda_svc, "invalidate_worker", functions.invalidate_worker)
     ],
     "It can leave a function pending when its stack is complete.": [
         replace(lambda_svc, "_schedule_state_transition", functions.activate)

@@ -40,9 +40,9 @@ class Host(ABC):
         """Raises an error if there is no point in watching any longer."""
 
     def record(  # noqa: B027
-        self, names: DevNames, built: str, complete: bool, services: Mapping[str, str]
+        self, names: DevNames, release: str | None, is_current: bool, services: Mapping[str, str]
     ) -> None:
-        """Hears which release has been dealt with, if any, and whether the stack runs all of it."""
+        """Hears which release the stack runs all of, if any, and whether the last save is in it."""
 
 
 class AwsHost(Host):

@@ -1,5 +1,6 @@
 """Opens a developer's session, and brings the stack up to date after each change of a file."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -13,7 +14,7 @@ from tenantry.errors import BadInput, TenantryError, UsageError
 from tenantry.model.settings import Roster, Tenant, TenantState
 from tenantry.model.tenants import find_tenants
 from tenantry.workflows.dev.host import Host
-from tenantry.workflows.dev.session import Session, Terminal, Wanted
+from tenantry.workflows.dev.session import Session, Terminal
 
 
 @dataclass(frozen=True)
@@ -28,26 +29,22 @@ def develop(host: Host, request: DevRequest, terminal: Terminal) -> None:
     root = host.checkout.root.resolve()
     sources = (root / SERVICES, root / SHARED_LAYERS)
     session: Session | None = None
-    attempted: Wanted | None = None
     shown: str | None = None  # the error that was printed last
     with ExitStack() as cleanup:
         for tick, changed in enumerate(watch(root)):
+            started = time.time()
             if session:
                 host.require_running()
-            if tick and not changed:
-                continue
             # Only a source file repeats what has failed. Our own output may go to any other.
             again = any(path.is_relative_to(folder) for path in changed for folder in sources)
-            started, last, attempted = time.monotonic(), attempted, None
             try:
-                session = session or _open(host, request, terminal, cleanup)
-                attempted = session.build()
-                if attempted == last and not again:
-                    continue
-                if (done := session.sync(attempted)) or shown or not tick:
-                    done, seconds = done or "The stack is up to date", time.monotonic() - started
-                    terminal.print([f"{done} ({seconds:.1f} s). Watching for changes."])
-                shown = None
+                if changed or not tick:
+                    session = session or _open(host, request, terminal, cleanup)
+                    done = session.update(again)
+                    if done or (done is not None and (shown or not tick)):
+                        done, seconds = done or "The stack is up to date", time.time() - started
+                        terminal.print([f"{done} ({seconds:.1f} s). Watching for changes."])
+                        shown = None
             except TenantryError as error:
                 if session is None and not isinstance(error, BadInput):
                     raise
@@ -55,6 +52,10 @@ def develop(host: Host, request: DevRequest, terminal: Terminal) -> None:
                     terminal.error(error)
                     terminal.print(["Waiting for a change."])
                 shown = error.message
+            if session:
+                lock.mark_progress(root, session.names, started)
+            if changed:
+                gc.collect(0)  # or many builds' garbage is collected in the middle of a later one
 
 
 def _open(host: Host, request: DevRequest, terminal: Terminal, cleanup: ExitStack) -> Session:

@@ -58,35 +58,38 @@ class Session:
         aws = host.connect(names)
         self._host = host
         self._checkout = host.checkout
-        self._names = names
+        self.names = names
         self._tenant = tenant
         self._allowed = set(allow_loss)  # each permits one loss
         self._terminal = terminal
         self._stack = DevStack(aws, names)
         self._functions = Functions(aws.api("lambda"))
         self._tail = LogTail(aws.api("logs"), aws.clock.now())
+        self._attempted: Wanted | None = None
+        self._release: str | None = None  # that the stack runs all of
         self._warnings: set[Problem] = set()
         self._described: Deployed | None = None
         self._printed: dict[str, list[str]] = {}
 
-    def build(self) -> Wanted:
-        root, fleet_file, findings = self._checkout.root, self._checkout.fleet_file, Findings()
-        bundle = build_release(root, fleet_file, findings, self._checkout.progress).bundle
-        note_warnings(self._checkout.progress, set(findings.warnings) - self._warnings)
-        self._warnings = set(findings.warnings)
-        fleet = load_fleet(root, fleet_file)
-        values = effective_values(bundle.release.parameters, self._read_tenant(fleet).overrides)
-        return Wanted(bundle, adapt(bundle.release, fleet.names, self._names, values), values)
+    def update(self, again: bool) -> str | None:
+        """Builds, and deploys and swaps whatever differs. Returns what it did, which may be empty.
 
-    def sync(self, wanted: Wanted) -> str:
-        """Deploys and swaps whatever differs. Returns what it did, or nothing."""
-        self._host.record(self._names, "", False, wanted.release.services)
-        done = None
+        Unless `again`, it returns None at once for the build that it tried last.
+        """
+        last, self._attempted = self._attempted, None
         try:
-            done = self._sync(wanted)
-            return done
-        finally:
-            self._host.record(self._names, wanted.bundle.release.digest, done is not None, {})
+            self._attempted = wanted = self._build()
+        except TenantryError:
+            self._host.record(self.names, self._release, False, {})
+            raise
+        if wanted == last and not again:
+            return None
+        self._release = None
+        self._host.record(self.names, None, False, wanted.release.services)
+        done = self._sync(wanted)
+        self._release = wanted.bundle.release.digest
+        self._host.record(self.names, self._release, True, {})
+        return done
 
     def print_logs(self, stop: threading.Event) -> None:
         shown = None
@@ -98,6 +101,15 @@ class Session:
                 if error.message != shown:
                     self._terminal.error(TenantryError(f"Cannot read the logs. {error.message}"))
                 shown = error.message
+
+    def _build(self) -> Wanted:
+        root, fleet_file, findings = self._checkout.root, self._checkout.fleet_file, Findings()
+        bundle = build_release(root, fleet_file, findings, self._checkout.progress).bundle
+        note_warnings(self._checkout.progress, set(findings.warnings) - self._warnings)
+        self._warnings = set(findings.warnings)
+        fleet = load_fleet(root, fleet_file)
+        values = effective_values(bundle.release.parameters, self._read_tenant(fleet).overrides)
+        return Wanted(bundle, adapt(bundle.release, fleet.names, self.names, values), values)
 
     def _read_tenant(self, fleet: Fleet) -> Tenant:
         """Reads the tenant's file again, and the fleet's thousands of others only if it is gone."""
@@ -145,7 +157,7 @@ class Session:
             for each in deployed.resources
             if each.type == FUNCTION and each.physical_id in running
         }
-        swapper = CodeSwapper(self._functions, bucket, self._names.stack, deployed, bundle)
+        swapper = CodeSwapper(self._functions, bucket, self.names.stack, deployed, bundle)
         swapped = swapper.swap(zips, running)
         self._tail.follow(sources.values(), [sources[each] for each in swapped])
         return f"Swapped the code of {abbreviate(each.name for each in swapped)}" if swapped else ""
@@ -160,7 +172,7 @@ class Session:
         urls = [replace(each, url=address(each.url)) for each in inventory.endpoints(resources)]
         parts = {
             "off": [f"Switched off for {self._tenant.name}: {abbreviate(off)}."] if off else [],
-            "remarks": self._host.remarks(self._names),
+            "remarks": self._host.remarks(self.names),
             "outputs": report.outputs(outputs),
             "endpoints": report.endpoints(urls),
         }

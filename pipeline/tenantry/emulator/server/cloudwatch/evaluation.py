@@ -83,8 +83,8 @@ class MetricAlarm:
         # Too few data points, and none is good. CloudWatch waits until the oldest is old enough.
         if treatment == "ignore":
             return None
-        if ages and ages[-1] + 1 >= needed:
-            return "ALARM", reason
+        if ages:
+            return ("ALARM", reason) if ages[-1] + 1 >= needed else None
         return "INSUFFICIENT_DATA", f"Insufficient Data: {missing} datapoints were unknown."
 
     def _data_points(self, now: float, periods: int) -> list[tuple[int, float]]:
