@@ -11,6 +11,7 @@ from tenantry.emulator.simulation import Switches, Trouble
 from tenantry.errors import Blocked, UsageError
 from tenantry.installation.access import has_adoption_rights
 from tenantry.model.names import TenantRole
+from tenantry.plan.finish import finish
 from tenantry.state.ledger import Ledger
 from tenantry.state.lock import HANDOVER_SECONDS
 from tenantry.workflows.adopt import adopt, plan_adoption, read_sources
@@ -84,6 +85,14 @@ def assert_adopted(estate, release):
         assert run.values["Tier"] == ("premium" if name == "t0" else "basic")
     assert not has_adoption_rights(estate.access.describe().template)
     assert estate.apply(release) is None
+
+
+def test_it_waits_in_the_terminal_for_the_window(tmp_path):
+    estate = estate_of(tmp_path, 2, rollout='window: {hours: "08:10-09:00"}')  # it is 08:00
+    opens = estate.sim.clock.now() // 3600 * 3600 + 600
+    assert estate.adopt().outcome == "complete"
+    assert min(estate.sim.moved_at.values()) >= opens
+    assert finish(estate.planned.plan).start == opens
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,12 @@ def test_drift_in_a_service_stack_is_named_and_repaired(shop):
     assert "orders.Queue: created again" in declined.err
     assert (shop.function("acme")["Timeout"], shop.change_sets("acme")) == (30, [])
 
-    ran = shop.run("drift", "repair", "--yes", "--json")
+    freeze = "rollout: {freezes: [{from: 2020-01-01, until: 2090-01-01}]}\n"
+    write(shop.root, {"pipeline/fleet.yaml": FLEET + freeze})
+    assert "There is a freeze" in shop.run("drift", "repair", "--known", "--yes", expect=3).err
+    ran = shop.run("drift", "repair", "--yes", "--json", "--expedite", "it times out")
+    write(shop.root, {"pipeline/fleet.yaml": FLEET})
+    assert "it times out" in [event.reason for event in shop.ledger.events()]
     assert set(statuses(ran).values()) == {"IN_SYNC"}
     assert [(each["resource"], each["reason"]) for each in ran.json["to_do"]] == [
         ("orders.Queue", "it was deleted, and is back empty"),

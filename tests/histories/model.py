@@ -238,6 +238,8 @@ class Model:
         visits = (visit for operation, _ in self.operations for visit in operation.visits)
         at = next(v.started for v in visits if (v.account, v.region, v.ended) == (*key, ended))
         possible = self.calendars.at(at)
+        if plan.is_maintenance and owner.expedited:
+            return
         if not any(each.allows(key[0], at, owner.expedited, not old) for each in possible):
             self.fail("started_outside_window", f"{name_of(key)} at {at}, with {possible}")
         is_upgrade = is_scheduled and old.template != new.template  # a held tenant gets values

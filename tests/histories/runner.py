@@ -49,7 +49,7 @@ def converge(player):
     if follow_messages(player):
         return
     last = " ".join(player.messages)
-    player.play(["repair", None, ["acknowledge"]])
+    player.play(["repair", None, ["acknowledge", "expedite"]])
     player.model.fail("repair_not_named" if follow_messages(player) else "stuck", last)
 
 
@@ -77,8 +77,8 @@ def advice(player):
         "`tenantry migrate --assume": ["assume", False],
         "`tenantry abort": ["abort"],
         "`tenantry retry --release": ["allow_release"],
-        "`tenantry repair": ["repair", None, ["acknowledge"]],
-        "`tenantry migrate`": ["migrate"],
+        "`tenantry repair": ["repair", None, ["acknowledge", "expedite"]],
+        "`tenantry migrate`": ["migrate", ["expedite"]],
         "`tenantry adopt`": ["adopt", None, ["acknowledge"]],
         "adopt writes the live value": ["allow_live_values"],
         "The release cannot run": ["allow_live_values"],

@@ -15,6 +15,7 @@ from tenantry.state.lock import LEASE_SECONDS
 from tenantry.state.results import ACTION
 from tenantry.workflows import apply, recovery
 from tenantry.workflows.status import read_status
+from tenantry.workflows.wake import wake
 
 from tests.rollout.world import CANARY, EITHER_WAY, Killed, World, percent, shop
 
@@ -159,9 +160,19 @@ def test_the_fix_closes_a_dead_rollout_that_an_approver_has_superseded():
     world = World(waves=CANARY)
     die_in_the_bake(world)
     with as_approver(world):
-        assert not apply.supersede(world.context(), "").driven
+        apply.supersede(world.context(), "")
     assert world.apply(FIX).outcome == "complete"
     assert [each.superseded for each in world.ledger.rollouts.all()[-2:]] == [True, False]
+
+
+def test_the_wake_step_rolls_back_a_dead_rollout_once_an_approver_has_aborted_it():
+    world = World(2, waves=CANARY)
+    die_in_the_bake(world)
+    assert wake(world.context()) == []
+    with as_approver(world):
+        assert apply.abort(world.context(), "no", keep=False).driven
+    assert [result.outcome for result in world.wake_up()] == ["rolled_back"]
+    assert len(world.on(OLD)) == 2
 
 
 def test_a_kill_after_any_write_leaves_it_superseded_and_the_way_open():

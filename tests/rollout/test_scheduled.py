@@ -7,20 +7,22 @@ import pytest
 from tenantry.emulator.rehearsal import Scenario, rehearse
 from tenantry.emulator.simulation import Trouble
 from tenantry.errors import Blocked
-from tenantry.model.calendar import ALWAYS, DAYS, Freeze, Window
+from tenantry.model.calendar import ALWAYS, DAYS, Calendar, Freeze, Window
 from tenantry.model.parameters import Parameter
+from tenantry.model.records import CreatedAccount
 from tenantry.model.settings import TenantState, Wave
 from tenantry.progress import SILENT
 from tenantry.report import plan as report
 from tenantry.report import rehearsal
 from tenantry.report.fleet import page
 from tenantry.state.lock import Lock
-from tenantry.workflows import prune, recovery
+from tenantry.words import timestamp
+from tenantry.workflows import apply, prune, recovery
 from tenantry.workflows.status import read_fleet
 
 from benchmarks import windows as benchmark
 from tests.rollout.test_windows import DAY, HOUR, V2, status
-from tests.rollout.world import EITHER_WAY, TABLE, Killed, World, accounts, said, shop
+from tests.rollout.world import EITHER_WAY, TABLE, Killed, World, account, accounts, said, shop
 
 SUNDAY = Window(("sun",), 2 * 60, 180, "Asia/Tokyo")
 V3 = shop(3)
@@ -198,6 +200,75 @@ def test_an_approved_plan_outwaits_scheduled_updates_that_hold_the_lock():
     for seconds in range(60, HOUR, 60):
         world.later(seconds, lock.renew)
     assert world.carry_out_through_pipeline(plan, V2).outcome == "complete"
+
+
+def test_a_window_that_was_approved_before_its_account_existed_holds():
+    world = World(3)
+    world.edit("t2", account=None, email="t2@example.com")
+    calendar = world.store.put_calendar(Calendar(tenants={"t2@example.com": SUNDAY}))
+    world.ledger.heads.put([replace(world.ledger.head(), calendar=calendar)])
+    world.ledger.accounts.put([CreatedAccount("t2@example.com", account("t2"))])
+    world.edit("t2", window=SUNDAY)
+    assert world.apply(V2).scheduled == ("t2",) and outcomes(world) == ["complete"]
+    assert [SUNDAY.is_open(at) for at in world.starts("t2")] == [True]
+
+
+def behind_a_parked_rollout(**settings):
+    world = scheduled(**settings)
+    world.configure(waves=(Wave("canary", confirm=True),))
+    world.edit("t0", wave="canary")
+    assert world.apply_through_pipeline(V3).outcome == "parked"
+    return world
+
+
+@EITHER_WAY
+def test_it_lets_one_window_pass_for_a_parked_rollout_and_no_more(switches):
+    world = behind_a_parked_rollout(switches=switches)
+    opened = world.ledger.head().rollout
+    assert instance(world)["scheduled_for"] == "2027-01-23T17:00:00Z"
+    assert outcomes(world) == ["parked", "complete", "parked"]
+    assert [timestamp(at)[:13] for at in world.starts("t2")] == ["2027-01-23T17"]
+    assert (world.on(V2), world.ledger.head().rollout.id) == ({"t1", "t2"}, opened.id)
+    assert opened.id not in [each.id for each in world.ledger.rollouts.all()]
+    apply.resume(world.context(), "")
+    assert outcomes(world) == ["partial"] and world.on(V3) == {"t0", "t1"}
+    world.assert_ledger_is_true()
+
+
+def test_a_rollout_that_is_parked_every_weekend_does_not_starve_it():
+    world = fleet(window=Window(("mon",)))
+    for number in (2, 3, 4):
+        assert world.apply(shop(number)).outcome == "parked"
+        friday = world.started + (number - 1) * 7 * DAY
+        world.wake_up(friday - world.sim.clock.now())
+        world.sim.clock.sleep(friday - world.sim.clock.now())
+    assert world.on(V3) == {"t2"} and all(map(SUNDAY.is_open, world.starts("t2")))
+
+
+@pytest.mark.parametrize(("write", "takes_over"), [(9, True), (13, False), (17, True), (21, False)])
+def test_a_kill_while_it_interrupts_a_parked_rollout_loses_neither(write, takes_over):
+    world = behind_a_parked_rollout()
+    world.kill_at("PutItem", write)
+    with pytest.raises(Killed):
+        world.wake_up()
+    if takes_over:
+        world.carry_out(recovery.plan_rollback(world.context()))
+    else:
+        apply.abort(world.context(), "", keep=False)
+    world.wake_up()
+    world.assert_ledger_is_true()
+    assert len(world.on(V2)) == 3 and world.ledger.head().interrupted is None
+
+
+def test_status_gives_no_time_while_a_dead_run_holds_it_up_and_a_rebuild_frees_it():
+    world = scheduled()
+    world.kill_at("UpdateStackSet")
+    with pytest.raises(Killed):
+        world.apply(V3)
+    assert world.wake_up(2 * DAY) == [] and "held up" in world.sim.notices[-1]["Subject"]
+    assert (instance(world)["status"], instance(world)["scheduled_for"]) == ("scheduled", None)
+    world.rebuild_ledger()
+    assert timestamp(world.sim.wakes.next)[:13] == instance(world)["scheduled_for"][:13]
 
 
 def test_it_is_in_no_wave_and_proves_nothing():

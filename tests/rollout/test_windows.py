@@ -114,6 +114,37 @@ def test_a_rollback_and_an_expedited_release_need_no_window():
     assert len(world.on(world.first)) == 6 and world.sim.clock.elapsed < 2 * HOUR
 
 
+def test_a_plan_without_a_window_gives_its_finish_too():
+    plan = World(2).plan(V2)
+    assert plan.format == 2 and report.document(plan)["finishes_at"] == "2027-01-15T08:10:00Z"
+    assert "Finishes at about 2027-01-15 08:10 UTC" in report.html(plan)
+
+
+@pytest.mark.parametrize("closed_by", ["fleet", "tenant", "freeze"])
+def test_a_repair_is_blocked_outside_the_window_unless_it_is_expedited(closed_by):
+    world = World(2, window=NOON if closed_by == "fleet" else ALWAYS)
+    world.edit("t1", window=NOON if closed_by == "tenant" else None)
+    world.configure(freezes=(freeze(world, 0, DAY),) if closed_by == "freeze" else ())
+    world.apply()
+    world.detach_by_hand("t1")
+    plan = recovery.plan_repair(world.context())
+    assert plan.verdict == "blocked" and "--expedite" in said(plan.blockers)
+    with pytest.raises(Blocked):
+        world.carry_out(plan)
+    assert world.carry_out(plan, expedite="it is down").outcome == "complete"
+
+
+def test_unfinished_migrations_are_retried_only_while_the_window_is_open():
+    world, release = World(3, window=NOON, max_concurrent=Amount(1)), migrating(2, "001")
+    world.apply(release, expedite="to get started")
+    world.ledger.migrations.delete(world.ledger.migrations.all())
+    assert recovery.plan_migrations(world.context()).verdict == "blocked"
+    world.sim.clock.sleep(world.started + 4.97 * HOUR - 300 - world.sim.clock.now())
+    world.faults(on_invoke=lambda _: world.sim.clock.sleep(170) or {})
+    result = world.carry_out(recovery.plan_migrations(world.context()))
+    assert (result.outcome, len(result.done)) == ("halted", 2) and "has closed" in result.headline
+
+
 def test_a_plan_made_in_a_freeze_is_blocked_and_keeps_its_digest():
     world = World()
     world.configure(freezes=(freeze(world, -HOUR, DAY),))
@@ -189,6 +220,20 @@ def test_only_an_approved_push_changes_what_a_parked_rollout_waits_for(tmp_path)
     [result] = world.wake_up()
     assert (result.outcome, result.rollout.id) == ("complete", opened.id)
     assert min(starts(world)) > frozen.end
+
+
+def test_restoring_the_ledger_does_not_lift_a_freeze_that_holds_a_parked_rollout():
+    world = World(2, window=NOON)
+    world.apply(V2)
+    backup = world.ledger.head()
+    world.configure(freezes=(freeze(world, HOUR, 3 * DAY),))
+    world.apply(V2)
+    approved = world.snapshot().calendar
+    world.ledger.heads.put([backup])
+    with pytest.raises(Blocked, match="restored"):
+        wake(world.context())
+    world.rebuild_ledger()
+    assert world.snapshot().calendar == approved and not world.snapshot().stack_set.rollouts_lost
 
 
 def parked_for_a_person():

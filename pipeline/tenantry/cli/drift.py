@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tenantry.cli.context import checkout
-from tenantry.cli.options import Json, Yes, add_group
+from tenantry.cli.options import Expedite, Json, Yes, add_group
 from tenantry.cli.output import PROGRESS, confirm, show, tell, write_file
 from tenantry.errors import Exit, UsageError
 from tenantry.model.drift import TenantDrift
@@ -70,11 +70,14 @@ def repair(
         bool, typer.Option("--known", help="Only the tenants in which a scan has found drift.")
     ] = False,
     yes: Yes = False,
+    expedite: Expedite = None,
     as_json: Json = False,
 ) -> None:
     """Scan, preview, revert each drifted service stack, and check the result."""
     context = checkout(ctx)
-    with workflow.plan_repair(context, tenants or (), services or (), known=known) as prepared:
+    with workflow.plan_repair(
+        context, tenants or (), services or (), known=known, expedite=expedite
+    ) as prepared:
         plan = prepared.plan
         if plan.tenants_to_repair:
             tell(draw(report.repair_preview(plan)))

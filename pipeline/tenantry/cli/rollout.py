@@ -87,7 +87,7 @@ def expedite_rollout(
     reason: Annotated[str, typer.Option(help="Why it cannot wait, for the history.")],
     as_json: Json = False,
 ) -> None:
-    """Drop the running rollout's bakes, the present one too. Its waves and checks stay."""
+    """Go on without bakes, the fleet's window or freezes. The waves and checks stay."""
     _show_request(rollouts.expedite(checkout(ctx), reason), as_json)
 
 
@@ -177,12 +177,13 @@ def repair(
     ] = None,
     yes: Yes = False,
     reason: Reason = "",
+    expedite: Expedite = None,
     as_json: Json = False,
 ) -> None:
     """Fix instances that are INOPERABLE or in UPDATE_ROLLBACK_FAILED. It deletes no stack."""
     context = checkout(ctx)
     plan = recovery.plan_repair(context, tenants or (), skip or ())
-    _ask_and_apply(context, plan, yes, as_json, reason)
+    _ask_and_apply(context, plan, yes, as_json, reason, expedite)
 
 
 @app.command()
@@ -196,6 +197,7 @@ def migrate(
     ] = None,
     yes: Yes = False,
     reason: Reason = "",
+    expedite: Expedite = None,
     as_json: Json = False,
 ) -> None:
     """Show how far each migration has come. With --retry, go on with the unfinished."""
@@ -207,7 +209,7 @@ def migrate(
         return
     if retry:
         plan = recovery.plan_migrations(context, tenants or ())
-        _ask_and_apply(context, plan, yes, as_json, reason)
+        _ask_and_apply(context, plan, yes, as_json, reason, expedite)
         return
     rows = recovery.read_migrations(context, tenants or ())
     show(as_json, migrations.document(rows), migrations.text(rows))

@@ -16,6 +16,7 @@ from tenantry.drift.attachments import Attachments
 from tenantry.drift.inspection import redact, secret_values
 from tenantry.errors import Blocked, TenantryError
 from tenantry.model import formats
+from tenantry.model.calendar import Calendar
 from tenantry.model.drift import DriftFinding, Reversal, StackRepair, TenantDrift
 from tenantry.model.preview import Action, Risk
 from tenantry.model.records import Event, InstanceKey
@@ -23,6 +24,7 @@ from tenantry.model.release import NESTED_STACK, Release
 from tenantry.model.settings import Acknowledgement
 from tenantry.preview.guard import FINGERPRINT_LENGTH, acknowledge
 from tenantry.progress import SILENT, Progress
+from tenantry.state.calendar import read_calendar
 from tenantry.state.ledger import Ledger
 from tenantry.state.lock import Lock, LockLost
 from tenantry.state.store import Store
@@ -33,9 +35,10 @@ from tenantry.words import abbreviate, short
 class Repairer:
     """Creates and executes the change sets. `close` deletes those that were not executed."""
 
-    def __init__(self, aws: Aws, nested: bool) -> None:
+    def __init__(self, aws: Aws, nested: bool, expedite: str | None = None) -> None:
         self._aws = aws
         self._nested = nested
+        self._expedite = expedite  # the reason; then no window or freeze holds it
         self._ledger = Ledger(aws)
         self._store = Store(aws)
         self._change_sets: dict[str, Revert] = {}  # by stack id
@@ -49,6 +52,9 @@ class Repairer:
                 f"The rollout of release {short(rollout.release)} is open, so nothing is repaired.",
                 "Let it finish, or end it with `tenantry abort`.",
             )
+
+    def calendar(self) -> Calendar:
+        return read_calendar(self._ledger, self._store, self._ledger.head())
 
     def preview(
         self, results: Sequence[TenantDrift], progress: Progress = SILENT
@@ -74,12 +80,21 @@ class Repairer:
         with Lock(self._aws, f"a drift repair by {caller}").held(progress) as lock:
             self._require_unchanged(repairs)
             self._require_buckets(repairs)
+            calendar = self.calendar() if self._expedite is None else Calendar()
+            if self._expedite is not None:
+                now, tenants = self._aws.clock.now(), tuple(sorted({r.tenant for r in repairs}))
+                self._ledger.record(
+                    Event(now, "expedited", caller, self._expedite, tenants=tenants)
+                )
 
             def renew() -> None:
                 with renewing:
                     lock.renew()
 
             def work(stacks: Sequence[StackRepair]) -> list[StackRepair]:
+                if not calendar.allows(self._aws.clock.now(), stacks[0].instance.account):
+                    problem = "its window has closed, or a freeze has begun"
+                    return [replace(repair, problem=problem) for repair in stacks]
                 # One at a time, because one may be nested in another.
                 return [self._execute(repair, caller, renew) for repair in stacks]
 

@@ -125,6 +125,10 @@ class Calendar:
             else:
                 at = end
 
+    def allows(self, at: float, account: str) -> bool:
+        """Tells whether the tenant may start to update then."""
+        return self.next_period(at, account).start <= at
+
     def freeze_at(self, at: float) -> Freeze | None:
         return next((freeze for freeze in self.freezes if freeze.covers(at)), None)
 

@@ -278,7 +278,7 @@ class Plan:
     amends: str | None = None  # the open rollout's plan, if this only gives it another calendar
     approved_calendar: str | None = None  # the digest of the one that it then replaces
     scheduled_by: str | None = None  # the approved plan, if this makes some of its scheduled moves
-    forecast: Forecast | None = None  # only shown, and only in a plan with a calendar
+    forecast: Forecast | None = None  # only shown
     format: int = 2  # since 2, values go through the waves, and the digest covers more
     # `sealed` gives this format only to a plan that an earlier version must not carry out.
     NEWEST_FORMAT: ClassVar[int] = 3
@@ -301,9 +301,13 @@ class Plan:
 
     @property
     def follows_calendar(self) -> bool:
-        """False for what goes back, is urgent, or only finishes an update that has been made."""
-        exempt = {ROLLBACK_LABEL, EXPEDITED_LABEL, StepKind.REPAIR, StepKind.MIGRATE}
-        return exempt.isdisjoint(self.labels)
+        """False for what goes back or is urgent."""
+        return ROLLBACK_LABEL not in self.labels and EXPEDITED_LABEL not in self.labels
+
+    @property
+    def is_maintenance(self) -> bool:
+        """Tells whether it only repairs or migrates. It then never waits for a window."""
+        return StepKind.REPAIR in self.labels or StepKind.MIGRATE in self.labels
 
     @property
     def seconds(self) -> float:

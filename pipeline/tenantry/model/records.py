@@ -76,6 +76,7 @@ class ScheduledUpdate:
     approver: str
     approved_at: float
     expedited: str | None = None  # the reason; then no freeze holds it
+    since: float = 0  # when the instance began to wait, for this update or those that it replaces
 
 
 @dataclass(frozen=True)
@@ -265,6 +266,11 @@ class Rollout(Extensible):
     passed_waves: bool = False  # so its release is proven, however it then ends
     window_ends: float | None = None  # it makes scheduled moves, none of which may start later
 
+    @property
+    def is_interruptible(self) -> bool:
+        """Tells whether scheduled updates may be made while it is parked."""
+        return self.window_ends is None and self.failure is None
+
 
 @dataclass(frozen=True)
 class FleetRecord(Extensible):
@@ -291,8 +297,18 @@ class FleetRecord(Extensible):
     delivery_failed: bool = False  # UpdateStackInstances has left a stack without a change
     promotion: Promotion | None = None  # the setting in the last approved plan of a push or apply
     calendar: str | None = None  # the digest of the approved windows and freezes
+    amended_at: float = 0  # when an open rollout was last given another calendar
     # Digests of snapshots, oldest first, between which only scheduled updates have happened.
     equivalent_snapshots: tuple[str, ...] = ()
+    # A parked rollout that has made way for scheduled updates. Until it is reopened, the history
+    # has it as halted, so a plan that is made after a kill needs to know nothing of this.
+    interrupted: Rollout | None = None
+
+    @property
+    def parked(self) -> Rollout | None:
+        """Returns the parked rollout, if scheduled updates may interrupt it or are doing so."""
+        rollout = self.interrupted or self.rollout
+        return rollout if rollout and rollout.parked and rollout.is_interruptible else None
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Compares a plan's windows and freezes with the approved ones, and applies them to the plan."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tenantry.model.calendar import ALWAYS, DAY_SECONDS, Calendar, Freeze, Window
-from tenantry.model.plan import CalendarChange, Move
+from tenantry.model.plan import CalendarChange, Move, Notice
 from tenantry.model.settings import Roster, TenantState
 from tenantry.model.snapshot import Snapshot
-from tenantry.words import abbreviate
+from tenantry.words import abbreviate, moment
 
 # An approval may take a week, and the rollout comes after it.
 LOOKAHEAD_SECONDS = 14 * DAY_SECONDS
@@ -17,8 +17,6 @@ LOOKAHEAD_SECONDS = 14 * DAY_SECONDS
 def calendar_changes(new: Calendar, roster: Roster, snapshot: Snapshot) -> list[CalendarChange]:
     """Lists how the calendar differs from the approved one, with what it loosens first."""
     old = snapshot.calendar
-    # A window may have been approved before its tenant's account was created.
-    old = replace(old, tenants={snapshot.accounts.get(a, a): w for a, w in old.tenants.items()})
     changes = list(_freeze_changes(old, new, snapshot.at))
     if old.window != new.window:
         text = f"The fleet's window changes from {_text(old.window)} to {_text(new.window)}."
@@ -62,6 +60,27 @@ def may_close(calendar: Calendar, now: float) -> bool:
     """Tells whether a window's end or a freeze may come in the middle of a plan's rollout."""
     period = calendar.next_period(now)
     return period.start > now or period.end < now + LOOKAHEAD_SECONDS
+
+
+def repair_blocker(
+    approved: Calendar, roster: Roster, accounts: Mapping[str, str], now: float
+) -> Notice | None:
+    """Says why a repair or a migration may not start now. `accounts` are by tenant name."""
+    calendar = replace(approved, freezes=(*approved.freezes, *roster.fleet.rollout.freezes))
+    closed = sorted(name for name, account in accounts.items() if not calendar.allows(now, account))
+    if not closed:
+        return None
+    opens = min(calendar.next_period(now, accounts[name]).start for name in closed)
+    freeze = calendar.freeze_at(now)
+    return Notice(
+        f"There is a freeze {freeze}."
+        if freeze
+        else f"The window of {abbreviate(closed)} is closed.",
+        f"Run this again at {moment(opens)}, for the tenants whose windows are open then. "
+        "If it cannot wait, add `--expedite REASON`.",
+        tuple(closed),
+        expeditable=True,
+    )
 
 
 def only_catches_up(moves: Sequence[Move], snapshot: Snapshot) -> bool:

@@ -23,8 +23,8 @@ def starting_at(plan: Plan, now: float) -> Plan:
 
 
 def finish(plan: Plan) -> Finish | None:
-    """Returns None for a plan without a calendar, which takes as long whenever it starts."""
-    if plan.forecast is None or not plan.moves:
+    """Returns None if the plan has no forecast. Nobody can tell how long a repair takes."""
+    if plan.forecast is None or plan.is_maintenance or not plan.moves:
         return None
     pace = Pace(plan.settings, plan.fleet_size, plan.forecast.tenant_seconds)
     calendar = plan.calendar if plan.follows_calendar else Calendar()

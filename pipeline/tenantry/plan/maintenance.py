@@ -11,6 +11,7 @@ from tenantry.model.release import Release
 from tenantry.model.settings import Roster, Tenant, TenantState
 from tenantry.model.snapshot import Snapshot
 from tenantry.plan import lifecycle, migrations
+from tenantry.plan.calendar import repair_blocker
 from tenantry.plan.diagnostics import Diagnostics
 from tenantry.plan.planner import DraftPlan, PlanRequest, assemble
 from tenantry.plan.targets import invalid_value
@@ -201,4 +202,7 @@ def _draft(
     steps = [Step(kind, kind, f"{text} {count(tenants, 'tenant')}", tenants)] if moves else []
     releases = {release.digest: release} | _releases(moves, snapshot)
     request = PlanRequest(release, roster, labels=(kind,))
-    return assemble(request, snapshot, moves, steps, releases, diagnostics)
+    drafted = assemble(request, snapshot, moves, steps, releases, diagnostics)
+    updated = {move.tenant: move.account for move in moves if move.after}
+    blocker = repair_blocker(snapshot.calendar, roster, updated, snapshot.at)
+    return drafted.with_notices(blockers=[blocker]) if blocker else drafted

@@ -227,12 +227,6 @@ def draft(request: PlanRequest, snapshot: Snapshot) -> DraftPlan:
         # Any step would be a guess: a tenant that the ledger lacks would look like a new one.
         return assemble(request, snapshot, (), (), {release.digest: release}, diagnostics)
 
-    if head.rollout and head.rollout.parked:
-        diagnostics.warn(
-            f"The rollout of release {head.rollout.release[:8]} is parked. This plan ends it, "
-            "and goes on from wherever its tenants are, with no rollback.",
-            "To let it finish first, leave this plan unapproved. It is then made anew.",
-        )
     targets = Targets(release, snapshot, diagnostics)
     moves = lifecycle.removals(roster, snapshot, diagnostics) if request.only is None else []
     for tenant in roster.tenants:
@@ -288,7 +282,8 @@ def draft(request: PlanRequest, snapshot: Snapshot) -> DraftPlan:
         calendar=calendar,
         calendar_changes=tuple(changes),
         cancels=cancels,
-        forecast=Forecast(snapshot.at, pace.tenant_seconds) if calendar else None,
+        # Without a calendar, an offline plan reads the same whenever it is made.
+        forecast=None if snapshot.offline and not calendar else drafted.plan.forecast,
     )
     irreversible = [
         Notice(
@@ -311,6 +306,12 @@ def assemble(
 ) -> DraftPlan:
     """Fills in what all plans have in common, for a release and for maintenance alike."""
     roster, head = request.roster, snapshot.head
+    if steps and head.rollout and head.rollout.parked:
+        diagnostics.warn(
+            f"The rollout of release {head.rollout.release[:8]} is parked. This plan ends it, "
+            "and goes on from wherever its tenants are, with no rollback.",
+            "To let it finish first, leave this plan unapproved. It is then made anew.",
+        )
     secrets = {name for r in releases.values() for name, p in r.parameters.items() if p.no_echo}
     new, moved = new_commits(request.commits, snapshot), {move.tenant for move in moves}
     plan = Plan(
@@ -338,6 +339,7 @@ def assemble(
         unmoved={t.name: snapshot.account_of(t) for t in roster.tenants if t.name not in moved},
         labels=(*request.labels, *(["recovery"] if head.rollout else ())),
         offline=snapshot.offline,
+        forecast=Forecast(snapshot.at, head.tenant_seconds or ASSUMED_TENANT_SECONDS),
     )
     return DraftPlan(plan, roster, releases, snapshot)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import dropwhile
 
-from tenantry.model.calendar import Calendar, Period, Window
+from tenantry.model.calendar import DAY_SECONDS, Calendar, Period, Window
 from tenantry.model.digests import sealed
 from tenantry.model.plan import LeftOut, Move, Plan, Route
 from tenantry.model.records import Instance, InstanceKey
@@ -81,18 +81,30 @@ class Scheduler:
 
 
 def due_periods(
-    instances: Iterable[Instance], proven: str | None, calendar: Calendar, now: float
+    instances: Iterable[Instance],
+    proven: str | None,
+    calendar: Calendar,
+    now: float,
+    parked: bool = False,
 ) -> dict[InstanceKey, Period]:
-    """Returns the present or next period of each instance that awaits an update."""
+    """Returns the present or next period of each instance that awaits an update.
+
+    A `parked` rollout may be about to replace the update, so each lets one window pass for that.
+    """
 
     @cache
-    def period(window: Window, expedited: bool) -> Period:
-        return Calendar(window, () if expedited else calendar.freezes).next_period(now)
+    def period(window: Window, expedited: bool, since: float) -> Period:
+        own = Calendar(window, () if expedited else calendar.freezes)
+        first = own.next_period(since)
+        missed = min(first.end, first.start + DAY_SECONDS)
+        return own.next_period(max(now, missed) if parked else now)
 
     return {
-        instance.key: period(calendar.window_of(instance.account), update.expedited is not None)
-        for instance in instances
-        if (update := instance.awaited(proven))
+        each.key: period(
+            calendar.window_of(each.account), update.expedited is not None, update.since
+        )
+        for each in instances
+        if (update := each.awaited(proven))
     }
 
 

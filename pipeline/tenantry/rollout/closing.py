@@ -11,7 +11,7 @@ from tenantry.model.plan import Move, Stage, StepKind
 from tenantry.model.records import Cause, Event, FailureGroup, Outcome, Phase, Result
 from tenantry.rollout.context import RolloutContext
 from tenantry.rollout.outcomes import remember
-from tenantry.rollout.scheduling import is_scheduled, next_due, settle_scheduled
+from tenantry.rollout.scheduling import is_scheduled, settle_scheduled
 from tenantry.rollout.set_template import ensure_set_template, remove_carrier
 from tenantry.rollout.state import Stopped
 from tenantry.state.history import used_by, with_health_marks
@@ -70,7 +70,9 @@ def close(context: RolloutContext) -> RolloutResult:
     failed = tuple(name for g in rollout.setbacks if g.result.is_failure for name in g.tenants)
     state.record(with_health_marks(plan, rollout, state.instances).values())
     settle_scheduled(state)
-    if (due := next_due(state)) is not None:  # while a later run would still do it for a dead one
+    # The schedule must go on repeating until an interrupted rollout is reopened.
+    due = state.aws.clock.now() if state.head.interrupted else state.next_due()
+    if due is not None:  # while a later run would still do it for a dead one
         wake_at(state.aws, due)
     state.ledger.acknowledgements.put(used_by(plan, rollout, state.instances))
     state.ledger.rollouts.put([rollout])

@@ -180,14 +180,16 @@ class Controls:
         if parks:
             was_woken = state.rollout.unattended
             self.wait(self.withdraw_fan_out)
-            if opens:  # first, so that no rollout is ever parked without its schedule
-                wake_at(state.aws, opens)
+            due = state.next_due(parked=True) if state.rollout.is_interruptible else None
+            wakes = min(filter(None, (opens, due)), default=None)
+            if wakes:  # first, so that no rollout is ever parked without its schedule
+                wake_at(state.aws, wakes)
             state.update(waiting=why, waits_until=opens, parked=True, unattended=True)
             # Whoever has answered before seeing it parked has sent no wake-up.
             self._read_at = float("-inf")
             self.poll()
             if not until():
-                if not opens and (state.head.calendar or was_woken):
+                if not wakes and (state.head.calendar or was_woken):
                     cancel_wake(state.aws)
                 raise Parked
         else:

@@ -20,6 +20,11 @@ from tenantry.rollout.scheduling import schedule
 from tenantry.rollout.state import NOT_WAITING, Parked, RolloutState, Stopped, WindowClosed
 from tenantry.rollout.wave import begin_step, recheck, run_individually, run_wave
 
+WINDOW_ENDED = (
+    "A window has closed, or a freeze has begun. "
+    "Run the command again in the next window, or add `--expedite REASON`."
+)
+
 
 def drive(state: RolloutState, supervising: bool = False) -> RolloutResult:
     """Drives a rollout through the API until it ends or parks. A supervisor awaits the action."""
@@ -80,6 +85,8 @@ def _run_in_windows(context: RolloutContext, step: Step, until_fan_out: bool) ->
         try:
             return _run_step(context, step, until_fan_out)
         except WindowClosed:
+            if context.state.plan.is_maintenance:
+                raise context.state.stop(WINDOW_ENDED, roll_back=False) from None
             if not context.controls.await_window():
                 return None
 
@@ -182,11 +189,18 @@ def _onboard(context: RolloutContext, step: Step) -> None:
 
 def _migrate(context: RolloutContext, step: Step) -> None:
     state = context.state
-    context.migrator.migrate(
+    keys = [
         move.key
         for move in state.moves_of(step)
         if state.runs(move.key) == move.after and not state.is_rejected(move.key)
-    )
+    ]
+    if not (state.calendar and _needs_window(state, step)):
+        context.migrator.migrate(keys)
+        return
+    keys, at_once = list(filter(context.migrator.pending, keys)), state.pace.concurrency
+    for start in range(0, len(keys), at_once):
+        state.require_window()
+        context.migrator.migrate(keys[start : start + at_once])
 
 
 STEPS: dict[StepKind, Callable[[RolloutContext, Step], None]] = {

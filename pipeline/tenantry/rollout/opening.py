@@ -108,7 +108,7 @@ def _amended(aws: Aws, store: Store, head: FleetRecord, plan: Plan) -> FleetReco
     assert head.rollout is not None
     if head.rollout.plan == plan.digest:
         return head
-    amended = replace(head, calendar=store.put_calendar(plan.calendar))
+    amended = replace(head, calendar=store.put_calendar(plan.calendar), amended_at=aws.clock.now())
     if head.calendar not in (plan.approved_calendar, amended.calendar):
         message = f"Plan {plan.digest} is stale: other windows or freezes have been approved since."
         raise Blocked(message, PLAN_AGAIN)
@@ -266,4 +266,5 @@ def record_snapshot(
         ledger.rollouts.put([closed])
         if not snapshot.stack_set.rollouts_lost and (plan := find_plan(store, old.plan)):
             head = remember(head, closed, plan)
-    return replace(head, rollout=None, seen_operation=snapshot.stack_set.newest_operation)
+    seen = snapshot.stack_set.newest_operation
+    return replace(head, rollout=None, interrupted=None, seen_operation=seen)

@@ -22,6 +22,7 @@ def repair(context: RolloutContext, step: Step) -> None:
     for done, move in enumerate(moves):
         state.progress.update("Repairing", done, len(moves))
         context.controls.checkpoint()
+        state.require_window()
         try:
             if _repair(context, move):
                 repaired.append(move)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tenantry.aws.session import Aws
 from tenantry.aws.sns import notify
+from tenantry.aws.wake import cancel_wake, wake_at
 from tenantry.model.calendar import DAY_SECONDS, Period
 from tenantry.model.outcome import RolloutResult
 from tenantry.model.records import FleetRecord, Instance, InstanceKey
@@ -12,6 +13,7 @@ from tenantry.plan.scheduled import due_periods, scheduled_part
 from tenantry.progress import Progress
 from tenantry.rollout.engine import drive
 from tenantry.rollout.opening import Approval, begin_rollout, record_snapshot, take_over
+from tenantry.state.calendar import read_calendar
 from tenantry.state.ledger import Ledger
 from tenantry.state.lock import Lock, LockLost
 from tenantry.state.snapshot import read_snapshot
@@ -19,6 +21,14 @@ from tenantry.state.store import Store, find_plan, save_plan
 from tenantry.words import abbreviate
 
 MOST_EQUIVALENT = 1000  # snapshots; the fleet's record is one ledger item
+RUN_HAS_DIED = (
+    "A rollout is open, and its run has died. No scheduled update is made until it has ended. "
+    "Finish it with a push or `tenantry apply`, or end it with `tenantry abort`."
+)
+CHANGED_BY_HAND = (
+    "The stack set was changed by hand while the rollout was parked, so its plan may no longer be "
+    "safe. Push again, or run `tenantry apply`, to plan from what the stacks run."
+)
 
 
 def run_scheduled(aws: Aws, store: Store, lock: Lock, progress: Progress) -> list[RolloutResult]:
@@ -28,17 +38,44 @@ def run_scheduled(aws: Aws, store: Store, lock: Lock, progress: Progress) -> lis
     while True:
         head = ledger.head()
         recorded = {instance.key: instance for instance in ledger.instances.all()}
-        if head.rollout or not _due(aws, store, head, recorded):
+        is_busy = head.rollout is not None and head.rollout != head.parked
+        if is_busy or not _due(aws, store, head, recorded):
             return results
         if result := _run_next(aws, store, lock, head, recorded, progress):
             results.append(result)
 
 
+def reopen_interrupted(ledger: Ledger) -> bool:
+    """Makes the rollout that scheduled updates have interrupted the open one again, if any."""
+    head = ledger.head()
+    if head.rollout or not head.interrupted:
+        return False
+    if not ledger.heads.swap(head, replace(head, rollout=head.interrupted, interrupted=None)):
+        raise LockLost
+    ledger.rollouts.delete([head.interrupted])
+    return True
+
+
+def set_next_wake(aws: Aws, store: Store) -> None:
+    """Sets the schedule for the scheduled updates, where no rollout has done so as it ended."""
+    ledger, now = Ledger(aws), aws.clock.now()
+    head = ledger.head()
+    calendar = read_calendar(ledger, store, head)
+    periods = due_periods(ledger.instances.all(), head.proven, calendar, now).values()
+    if not periods:
+        cancel_wake(aws)
+    elif head.rollout:
+        wake_at(aws, now + DAY_SECONDS)
+        notify(aws, "scheduled updates are held up", RUN_HAS_DIED)
+    else:
+        wake_at(aws, min(period.start for period in periods))
+
+
 def _due(
     aws: Aws, store: Store, head: FleetRecord, instances: Mapping[InstanceKey, Instance]
 ) -> dict[InstanceKey, Period]:
-    now = aws.clock.now()
-    periods = due_periods(instances.values(), head.proven, store.calendar(head.calendar), now)
+    calendar, now = read_calendar(Ledger(aws), store, head), aws.clock.now()
+    periods = due_periods(instances.values(), head.proven, calendar, now, bool(head.parked))
     return {key: period for key, period in periods.items() if period.start <= now}
 
 
@@ -78,6 +115,10 @@ def _run_next(
     plan = scheduled_part(approved, keys, snapshot)
     save_plan(store, plan)
     head = record_snapshot(aws, store, snapshot, "a scheduled update took over")
+    if stored.parked and found.is_ahead:  # it would halt as soon as it went on
+        notify(aws, "the parked rollout is halted", CHANGED_BY_HAND)
+    else:
+        head = replace(head, interrupted=stored.parked)
     # A window that never closes gets an end too, since that marks the rollout as a scheduled one.
     ends = min(aws.clock.now() + DAY_SECONDS, *(due[key].end for key in keys))
     approval = Approval(update.approver, update.approved_at)

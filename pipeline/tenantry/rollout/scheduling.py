@@ -1,10 +1,9 @@
-"""Keeps the ledger's record of who waits for a window of their own, and finds the next wake-up."""
+"""Keeps the ledger's record of who waits for a window of their own."""
 
 from dataclasses import replace
 
 from tenantry.model.plan import Move, Step
 from tenantry.model.records import Instance, Result, ScheduledUpdate
-from tenantry.plan.scheduled import due_periods
 from tenantry.rollout.context import RolloutContext
 from tenantry.rollout.state import RolloutState
 
@@ -12,11 +11,13 @@ from tenantry.rollout.state import RolloutState
 def schedule(context: RolloutContext, step: Step) -> None:
     """Records the plan's scheduled moves, in place of any that their instances were waiting for."""
     state = context.state
-    plan, rollout = state.plan, state.rollout
+    plan, rollout, now = state.plan, state.rollout, state.aws.clock.now()
 
     def scheduled(move: Move, instance: Instance) -> Instance:
         assert move.before and move.after
-        approval = rollout.approver, rollout.approved_at, rollout.expedited
+        old = instance.scheduled
+        since = old.since if old and old.start == instance.runs else now
+        approval = rollout.approver, rollout.approved_at, rollout.expedited, since
         update = ScheduledUpdate(plan.digest, plan.release, move.before, move.after, *approval)
         return replace(instance, scheduled=update)
 
@@ -51,12 +52,3 @@ def settle_scheduled(state: RolloutState) -> None:
 
     moves = state.moves.values() if state.plan.scheduled_by else ()
     state.record([settled(move, state.instance(move.key)) for move in moves])
-
-
-def next_due(state: RolloutState) -> float | None:
-    """Returns when the next scheduled tenant's window opens."""
-    if not any(instance.scheduled for instance in state.instances.values()):
-        return None
-    calendar, now = state.store.calendar(state.head.calendar), state.aws.clock.now()
-    periods = due_periods(state.instances.values(), state.head.proven, calendar, now)
-    return min((period.start for period in periods.values()), default=None)

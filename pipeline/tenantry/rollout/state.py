@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from tenantry.aws.session import Aws
@@ -21,7 +22,9 @@ from tenantry.model.records import (
 )
 from tenantry.plan.forecast import ASSUMED_TENANT_SECONDS, Pace
 from tenantry.plan.schedule import moves_of
+from tenantry.plan.scheduled import due_periods
 from tenantry.progress import Progress
+from tenantry.state.calendar import read_calendar
 from tenantry.state.ledger import Ledger
 from tenantry.state.lock import Lock, LockLost
 from tenantry.state.store import Store
@@ -61,7 +64,9 @@ class RolloutState:
         self.probes = {probe.name: probe for probe in self.ledger.probes.all()}
         self.refused_accounts: dict[str, str] = {}  # reasons, by e-mail address
         self.relocated: set[InstanceKey] = set()  # where this run has seen `relocating` finished
-        self.calendar = store.calendar(head.calendar) if plan.follows_calendar else Calendar()
+        self.calendar = (
+            read_calendar(self.ledger, store, head) if plan.follows_calendar else Calendar()
+        )
         self.parks_for_people = False  # in a terminal, the run waits for them instead
         self.read_accounts()
         if self.rollout.phase is None:
@@ -99,7 +104,15 @@ class RolloutState:
         now, rollout = self.aws.clock.now(), self.rollout
         if rollout.window_ends is not None:
             return Period(now, rollout.window_ends) if now < rollout.window_ends else None
-        return Period(now) if rollout.expedited else self.calendar.next_period(now)
+        if rollout.expedited:
+            return Period(now)
+        if self.plan.is_maintenance:  # it lasts while the windows of all its tenants are open
+            updated = (move.account for move in self.moves.values() if move.after)
+            accounts = {self.calendar.window_of(account): account for account in updated}
+            periods = [self.calendar.next_period(now, account) for account in accounts.values()]
+            ends = min((period.end for period in periods), default=inf)
+            return Period(now, ends) if all(period.start <= now for period in periods) else None
+        return self.calendar.next_period(now)
 
     def require_window(self) -> float:
         """Returns until when tenants may start to update, or raises WindowClosed."""
@@ -107,6 +120,15 @@ class RolloutState:
         if period is None or period.start > self.aws.clock.now():
             raise WindowClosed
         return period.end
+
+    def next_due(self, parked: bool = False) -> float | None:
+        """Returns when the next scheduled tenant's turn comes."""
+        instances = [instance for instance in self.instances.values() if instance.scheduled]
+        if not instances:
+            return None
+        calendar, now = read_calendar(self.ledger, self.store, self.head), self.aws.clock.now()
+        periods = due_periods(instances, self.head.proven, calendar, now, parked)
+        return min((period.start for period in periods.values()), default=None)
 
     def enter(self, phase: Phase, head: FleetRecord | None = None, **changes: Any) -> None:
         """Moves to the next phase, in one write with any other changes to the record."""

@@ -61,6 +61,7 @@ class Gap:
                 troubled_since=fleet.troubled_since,
                 old_stacks=fleet.old_stacks,
                 calendar=fleet.calendar,
+                amended_at=fleet.amended_at,
             )
         return replace(head, set_in_doubt=True) if self.unrecorded else head
 
@@ -117,6 +118,8 @@ class History:
 
     def _is_ahead(self, checkpoint: Checkpoint, head: FleetRecord) -> bool:
         """Tells whether the checkpoint has seen more than the ledger, as after a restore."""
+        if checkpoint.fleet.amended_at > head.amended_at:  # that leaves no other trace
+            return True
         if not checkpoint.rollout:  # a rebuild wrote it
             return checkpoint.fleet.rebuilt_at > head.rebuilt_at
         rollout = self._rollout(head, checkpoint.rollout)

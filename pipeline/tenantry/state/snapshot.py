@@ -25,6 +25,7 @@ from tenantry.model.release import Release
 from tenantry.model.settings import Roster
 from tenantry.model.snapshot import Migrations, SetState, Snapshot, UnrecordedOperation
 from tenantry.model.tenants import FleetTenant, join
+from tenantry.state.calendar import find_calendar
 from tenantry.state.history import (
     IMPORT_SUFFIX,
     Gap,
@@ -102,7 +103,7 @@ def read_snapshot(
         unverified=tuple(key for key, i in snapshot.instances.items() if i.pending),
         newest_operation=gap.newest.id if gap.newest else None,
     )
-    calendar = store.find_calendar(head.calendar) or Calendar()
+    calendar = find_calendar(ledger, store, head) or Calendar()
     snapshot = replace(snapshot, head=head, stack_set=found, calendar=calendar)
     if gap.rollouts_lost:  # a lost plan may have cancelled what the ledger has as scheduled
         unscheduled = {key: replace(i, scheduled=None) for key, i in snapshot.instances.items()}

@@ -122,15 +122,6 @@ class Store:
     def put_roster(self, roster: Roster) -> None:
         self.records.put(ROSTER, formats.dumps(roster).encode())
 
-    def calendar(self, digest: str | None) -> Calendar:
-        calendar = self.find_calendar(digest)
-        if calendar is None:
-            raise TenantryError(
-                f"The approved windows and freezes are missing from {self.records.name}.",
-                "Push again, or run `tenantry apply`, to approve them anew.",
-            )
-        return calendar
-
     def find_calendar(self, digest: str | None) -> Calendar | None:
         if digest is None:
             return Calendar()

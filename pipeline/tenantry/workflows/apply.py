@@ -95,7 +95,7 @@ def resume(context: Context, reason: str) -> Requested:
 
 
 def abort(context: Context, reason: str, keep: bool) -> Requested | RolloutResult:
-    """Asks the rollout to stop. If its run is dead, this one rolls it back."""
+    """Asks the rollout to stop. If its run is dead, this one or the wake step rolls it back."""
     why = f"Aborted by {context.aws.identity().arn}" + (f": {reason}" if reason else ".")
     return _end(context, _request(context, "aborted", reason, abort=why, keep=keep), "abort")
 
@@ -117,12 +117,7 @@ def supersede(context: Context, reason: str) -> Requested | RolloutResult:
     closes = bool(rollout.intents) or not other_runs(context.aws, rollout)
     why = f"{why.removesuffix('.')}."
     requested = _request(context, "superseded", reason, wakes=closes, supersede=why)
-    try:
-        return _end(context, requested, "supersede") if closes else requested
-    except AwsError as error:
-        if not error.denied:
-            raise
-        return requested  # an approver cannot close it, and the fix's rollout will
+    return _end(context, requested, "supersede") if closes else requested
 
 
 def advancing_rollout(context: Context, action: str) -> Rollout:
@@ -144,17 +139,24 @@ def _end(context: Context, requested: Requested, command: str) -> Requested | Ro
     aws, store = context.aws, context.store
     if requested.driven:
         return requested
-    with Lock(aws, f"tenantry {command}").held(context.progress) as lock:
-        head = context.ledger.head()
-        if head.rollout is None or head.rollout.id != requested.rollout.id:
-            return requested
-        result = drive(resume_rollout(aws, store, lock, head, context.progress))
+    try:
+        with Lock(aws, f"tenantry {command}").held(context.progress) as lock:
+            head = context.ledger.head()
+            if head.rollout is None or head.rollout.id != requested.rollout.id:
+                return requested
+            result = drive(resume_rollout(aws, store, lock, head, context.progress))
+    except AwsError as error:
+        if not error.denied:
+            raise
+        wake_now(aws)  # an approver may not drive it, and the wake step may
+        return replace(requested, driven=True)
     publish_result(context, None)
     return result
 
 
 def _open_rollout(context: Context) -> Rollout:
-    rollout = context.ledger.head().rollout
+    head = context.ledger.head()
+    rollout = head.interrupted or head.rollout
     if rollout is None:
         raise TenantryError(
             "No rollout is open.", "`tenantry history` shows how the last one ended."
@@ -176,7 +178,8 @@ def _request(
         if ledger.controls.swap(stored, replace(current, **changes)):
             break
     # Read after the write, and a run that parks reads after its own, so one of them sees the other.
-    latest = ledger.head().rollout
+    head = ledger.head()
+    latest = head.interrupted or head.rollout
     is_driven = Lock(aws, action).current() is not None
     if wakes and latest and (latest.parked or (latest.unattended and not is_driven)):
         wake_now(aws)

@@ -8,8 +8,10 @@ from tenantry.drift.manual_steps import follow_ups, not_reverted
 from tenantry.drift.notices import notify_new_drift
 from tenantry.drift.repair import Repairer, repair_risks
 from tenantry.drift.scan import Scanner, start_stack_set_detection, wait_for_stack_set_detection
+from tenantry.errors import Blocked
 from tenantry.model.drift import RepairPlan, RepairResult, StackSetDrift, TenantDrift
 from tenantry.model.tenants import choose
+from tenantry.plan.calendar import repair_blocker
 from tenantry.state.snapshot import read_fleet_tenants
 from tenantry.workflows.context import Context
 from tenantry.workflows.status import publish_fleet
@@ -58,7 +60,12 @@ def scheduled_scan(context: Context) -> ScheduledScan:
 
 @contextmanager
 def plan_repair(
-    context: Context, tenants: Sequence[str], services: Sequence[str], *, known: bool
+    context: Context,
+    tenants: Sequence[str],
+    services: Sequence[str],
+    *,
+    known: bool,
+    expedite: str | None = None,
 ) -> Iterator[PreparedRepair]:
     """Scans, and creates a change set for each drifted stack.
 
@@ -67,7 +74,7 @@ def plan_repair(
     """
     roster, aws, progress = context.roster, context.aws, context.progress
     chosen = choose(read_fleet_tenants(context.ledger, roster), tenants)
-    with closing(Repairer(aws, roster.fleet.drift.repair_nested)) as repairer:
+    with closing(Repairer(aws, roster.fleet.drift.repair_nested, expedite)) as repairer:
         repairer.require_no_rollout()
         scanner = Scanner(aws, progress)
         if known:
@@ -76,6 +83,10 @@ def plan_repair(
         repairs = repairer.preview(results, progress)
         ready = tuple(each for each in repairs if each.problem is None)
         skipped = tuple(each for each in repairs if each.problem is not None)
+        accounts = {each.tenant: each.instance.account for each in ready}
+        blocker = repair_blocker(repairer.calendar(), roster, accounts, aws.clock.now())
+        if blocker and expedite is None:
+            raise Blocked(f"{blocker.message} Nothing is repaired.", blocker.fix)
         risks = repair_risks(ready, roster.acknowledgements)
         plan = RepairPlan(tuple(results), tuple(services), ready, skipped, risks)
         yield PreparedRepair(plan, repairer)

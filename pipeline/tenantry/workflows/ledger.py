@@ -19,6 +19,7 @@ from tenantry.plan.lifecycle import FOREIGN_SET, REBUILD, why_unknown
 from tenantry.plan.migrations import UNKNOWN_FIX
 from tenantry.rollout.opening import record_snapshot, take_over, wait_for_deployments
 from tenantry.rollout.outcomes import releases_to_remember
+from tenantry.rollout.scheduled_run import set_next_wake
 from tenantry.state.history import History
 from tenantry.state.lock import Lock, LockLost
 from tenantry.state.snapshot import Rebuild, read_snapshot
@@ -96,6 +97,8 @@ def _store_head(context: Context, old: FleetRecord | None, head: FleetRecord) ->
     if not context.ledger.heads.swap(old, head):
         raise LockLost
     context.store.put_checkpoint(head, None)
+    if context.store.find_calendar(head.calendar):  # scheduled updates may have been held up
+        set_next_wake(context.aws, context.store)
 
 
 def _created_accounts(context: Context) -> dict[str, str]:

@@ -20,7 +20,7 @@ from tenantry.drift.notices import overwrite_warnings
 from tenantry.errors import BadInput, Blocked, Findings, UsageError
 from tenantry.git import export_tree, recent_commits
 from tenantry.model.digests import roster_digest, sealed
-from tenantry.model.plan import Notice, Plan, Route, StepKind
+from tenantry.model.plan import Notice, Plan, Route
 from tenantry.model.preview import Preview, Transition
 from tenantry.model.records import InstanceKey, Result
 from tenantry.model.release import Release
@@ -346,11 +346,10 @@ def _finishes(plan: Plan, drafted: DraftPlan) -> bool:
         if move.after != wanted.get(key, runs) and move.tenant not in left_out:
             return False
     known = {move.tenant for move in plan.moves} | {x.tenant for x in plan.left_out if x.counts}
-    only_maintains = any(label in (StepKind.REPAIR, StepKind.MIGRATE) for label in plan.labels)
     return (
         wanted.keys() <= ends.keys()
         and all(each.tenant in known for each in new.left_out if each.counts)
-        and not only_maintains
+        and not plan.is_maintenance
     )
 
 

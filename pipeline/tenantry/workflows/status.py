@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import call
 from typing import Any
 
@@ -33,6 +34,7 @@ from tenantry.plan.waves import assign_waves
 from tenantry.report.fleet.instances import InstanceStatuses
 from tenantry.report.fleet.model import Filters, FleetView, OpenRollout, PendingApproval, TenantView
 from tenantry.report.fleet.page import html
+from tenantry.state.calendar import find_calendar
 from tenantry.state.history import History
 from tenantry.state.ledger import Ledger
 from tenantry.state.lock import Lock
@@ -185,14 +187,14 @@ def _statuses(
     statuses = InstanceStatuses(head.proven, roster.fleet.parameters if roster else {}, failures)
     rollout = head.rollout
     plan = load_plan(Store(aws), rollout.plan) if rollout else None
-    statuses = replace(statuses, scheduled=_scheduled(aws, records, plan))
+    driven = rollout is not None and Lock(aws, "status").current() is not None
+    statuses = replace(statuses, scheduled=_scheduled(aws, records, plan, driven))
     if rollout is None or plan is None:
         return statuses, None
     step = plan.steps[min(rollout.step, len(plan.steps) - 1)] if plan.steps else None
     control = Ledger(aws).controls.get()
     control = control if control and control.rollout == rollout.id else Control(rollout.id)
     supersede = None if rollout.failure else control.supersede
-    driven = Lock(aws, "status").current() is not None
     moves = {move.key: move for move in plan.moves if not move.scheduled}
     acting = step and step.kind not in (
         StepKind.PROVE,
@@ -217,19 +219,30 @@ def _statuses(
     )
 
 
-def _scheduled(aws: Aws, records: _Records, open_plan: Plan | None) -> dict[InstanceKey, float]:
-    """Returns when each scheduled instance's window opens, also for the open plan's."""
-    head, now = records.head, aws.clock.now()
+def _scheduled(
+    aws: Aws, records: _Records, open_plan: Plan | None, driven: bool
+) -> dict[InstanceKey, float | None]:
+    """Returns when each scheduled instance's turn comes. None: that is up to a person."""
+    head, rollout, now = records.head, records.head.rollout, aws.clock.now()
     is_proven = open_plan is not None and open_plan.release == head.proven
     planned = (
         [move for move in open_plan.moves if move.scheduled] if open_plan and is_proven else []
     )
     if not (planned or any(instance.scheduled for instance in records.instances)):
         return {}
-    calendar = Store(aws).find_calendar(head.calendar) or Calendar()
-    periods = {move.key: calendar.next_period(now, move.account) for move in planned}
-    periods |= due_periods(records.instances, head.proven, calendar, now)
-    return {key: period.start for key, period in periods.items()}
+    calendar = find_calendar(Ledger(aws), Store(aws), head) or Calendar()
+    goes_on: float | None = now
+    if rollout and rollout.parked:
+        goes_on = rollout.waits_until and max(rollout.waits_until, now)
+    elif rollout and not (driven or rollout.unattended):
+        goes_on = None
+    times = {m.key: goes_on and calendar.next_period(goes_on, m.account).start for m in planned}
+    due = partial(due_periods, records.instances, head.proven, calendar, now)
+    overdue = due(parked=True) if head.parked else {}
+    for key, period in due().items():
+        is_held_up = goes_on is None or goes_on > period.start
+        times[key] = period.start if not is_held_up else overdue[key].start if overdue else None
+    return times
 
 
 def publish_fleet(aws: Aws, roster: Roster | None = None) -> str:

@@ -4,14 +4,12 @@ from contextlib import suppress
 
 from tenantry.aws.pipeline import Pipeline
 from tenantry.aws.sns import notify
-from tenantry.aws.wake import REPEAT_MINUTES, cancel_wake, postpone_wake, wake_at
+from tenantry.aws.wake import REPEAT_MINUTES, postpone_wake
 from tenantry.errors import TenantryError
-from tenantry.model.calendar import DAY_SECONDS
 from tenantry.model.outcome import RolloutResult
-from tenantry.plan.scheduled import due_periods
 from tenantry.rollout.engine import drive
 from tenantry.rollout.opening import resume_rollout
-from tenantry.rollout.scheduled_run import run_scheduled
+from tenantry.rollout.scheduled_run import reopen_interrupted, run_scheduled, set_next_wake
 from tenantry.state.lock import Lock, Locked
 from tenantry.workflows.apply import publish_result
 from tenantry.workflows.context import Context
@@ -27,8 +25,10 @@ def wake(context: Context) -> list[RolloutResult]:
             postpone_wake(aws)
             results = _carry_on(context, lock)
             results += run_scheduled(aws, context.store, lock, context.progress)
+            if reopen_interrupted(context.ledger):
+                results += _carry_on(context, lock)
             if not results:  # a rollout sets the schedule itself, as it parks or ends
-                _set_next_wake(context)
+                set_next_wake(aws, context.store)
     except Locked as error:
         context.progress.note(f"{error.message} The schedule tries again.")
         postpone_wake(aws)
@@ -44,11 +44,13 @@ def wake(context: Context) -> list[RolloutResult]:
 
 
 def _carry_on(context: Context, lock: Lock) -> list[RolloutResult]:
-    """Drives the open rollout, if it is one that nobody else is expected to."""
-    head = context.ledger.head()
-    if head.rollout is None or not head.rollout.unattended:
+    """Drives the open rollout, if nobody else is expected to, or a person has asked it to end."""
+    head, control = context.ledger.head(), context.ledger.controls.get()
+    ending = control.rollout if control and (control.abort or control.supersede) else None
+    if head.rollout is None or not (head.rollout.unattended or head.rollout.id == ending):
         return []
     state = resume_rollout(context.aws, context.store, lock, head, context.progress)
+    state.update(unattended=True)
     state.parks_for_people = True
     result = drive(state)
     if not state.plan.scheduled_by and result.rollout.operations > head.rollout.operations:
@@ -61,15 +63,3 @@ def _plan_again(context: Context) -> None:
     pipeline = Pipeline(context.aws)
     if (waiting := pipeline.waiting()) and waiting.run.stage != "Pipeline":
         pipeline.start()
-
-
-def _set_next_wake(context: Context) -> None:
-    aws, head, now = context.aws, context.ledger.head(), context.aws.clock.now()
-    calendar = context.store.calendar(head.calendar)
-    periods = due_periods(context.ledger.instances.all(), head.proven, calendar, now).values()
-    if not periods:
-        cancel_wake(aws)
-    elif head.rollout:  # its run has died, and they must wait for a person to end it
-        wake_at(aws, now + DAY_SECONDS)
-    else:
-        wake_at(aws, min(period.start for period in periods))

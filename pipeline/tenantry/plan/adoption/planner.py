@@ -78,6 +78,7 @@ def draft_adoption(
         migrations=migrations.pending_counts(moves, releases, snapshot),
         forecast_basis=f"{seconds:.0f} s a deployment, and an assumed {STEP_SECONDS} s a step",
         checks=health_checks(release, settings),
+        calendar=snapshot.calendar,
     )
     return AdoptionDraft(
         plan, roster, releases, snapshot, starts=planner.starts

@@ -26,7 +26,7 @@ class InstanceStatuses:
     rollout: Rollout | None = None
     moves: Mapping[InstanceKey, Move] = field(default_factory=dict)  # of the open rollout
     in_step: Collection[InstanceKey] = ()  # the targets of its step in progress
-    scheduled: Mapping[InstanceKey, float] = field(default_factory=dict)  # when each window opens
+    scheduled: Mapping[InstanceKey, float | None] = field(default_factory=dict)  # and for when
 
     def view(self, tenant: FleetTenant, region: str) -> InstanceView:
         instance = tenant.instances.get(region)
