@@ -14,7 +14,7 @@ from tenantry.model.records import InstanceKey, State
 from tenantry.model.release import Release
 from tenantry.model.selftest import ADOPT, MOVE, REFACTOR_TYPES, Answer
 from tenantry.model.settings import Roster, Tenant
-from tenantry.model.snapshot import Snapshot
+from tenantry.model.snapshot import Snapshot, calendar_of
 from tenantry.plan import lifecycle, migrations
 from tenantry.plan.adoption.draft import AdoptionDraft
 from tenantry.plan.adoption.duplicates import adopt_option, consequence, single_resources
@@ -23,6 +23,7 @@ from tenantry.plan.adoption.matching import Pair, match
 from tenantry.plan.adoption.schedule import STEP_SECONDS, in_batches, in_waves, wave_steps
 from tenantry.plan.adoption.transfers import group_of, left_behind
 from tenantry.plan.adoption.values import AskSecret, with_live_values
+from tenantry.plan.calendar import calendar_changes
 from tenantry.plan.checks import health_checks
 from tenantry.plan.diagnostics import Diagnostics
 from tenantry.plan.forecast import ASSUMED_TENANT_SECONDS, Pace
@@ -70,6 +71,9 @@ def draft_adoption(
     if own := {move.tenant for move in moves} & {t.name for t in roster.tenants if t.window}:
         message = f"An adoption follows the fleet's window, and not those of {abbreviate(own)}."
         diagnostics.warn(message, "Adopt each of them by name while its window is open.", own)
+    # No push can have had the windows and freezes approved before the fleet's first rollout.
+    is_first = snapshot.head.proven is None
+    calendar = calendar_of(roster, snapshot.accounts) if is_first else snapshot.calendar
     asked = PlanRequest(release, roster, labels=(ADOPT_LABEL,))
     plan = replace(
         assemble(asked, snapshot, moves, steps, releases, diagnostics).plan,
@@ -78,7 +82,8 @@ def draft_adoption(
         migrations=migrations.pending_counts(moves, releases, snapshot),
         forecast_basis=f"{seconds:.0f} s a deployment, and an assumed {STEP_SECONDS} s a step",
         checks=health_checks(release, settings),
-        calendar=snapshot.calendar,
+        calendar=calendar,
+        calendar_changes=tuple(calendar_changes(calendar, roster, snapshot)) if is_first else (),
     )
     return AdoptionDraft(
         plan, roster, releases, snapshot, starts=planner.starts
