@@ -99,7 +99,7 @@ def test_a_stored_calendar_opens_whole_and_keeps_its_digest():
     store.records.put(
         f"calendars/{digest}.json", content := (folder / "calendar.json").read_bytes()
     )
-    calendar = store.calendar(digest)
+    calendar = store.find_calendar(digest)
     assert contains(formats.plain(calendar), json.loads(content))
     assert store.put_calendar(calendar) == digest
 
