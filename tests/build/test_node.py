@@ -295,9 +295,15 @@ FAULTS = {
         },
         "requires uuid, which is only an ES module",
     ),
+    "syntax": (
+        {"app.js": "require('./lib')\n" + exports(1), "lib.js": "\nconst x = (;\n"},
+        "cannot be loaded: lib.js, line 2: Unexpected token",
+    ),
+    "module-syntax": ({"app.mjs": "export const handle = (;\n"}, "app.mjs: Unexpected token"),
     "typescript": ({"app.ts": ""}, "BuildMethod: esbuild"),
 }
 HARMLESS = """\
+#!/usr/bin/env node
 const fs = require("fs/promises"), url = "http://example.com/*";
 const { S3 } = require("@aws-sdk/client-s3");
 /*

@@ -8,6 +8,7 @@ from contextlib import suppress
 from zipfile import ZipFile
 
 from tenantry.build.checks.faults import BUILD_IT, HandlerFault
+from tenantry.build.checks.syntax import node_syntax_fault
 from tenantry.template.intrinsics import dig
 
 MAX_SCANNED_BYTES = 200_000  # a larger file is a bundle
@@ -79,7 +80,7 @@ class NodeFiles:
         if _lacks_export(self._read(file), function):
             fix = f"Export {function} there, or correct the name."
             faults.append(HandlerFault(f"is not exported by {_short(file)}", fix))
-        return min(faults, key=lambda fault: fault.is_missing, default=None)
+        return min(faults, key=lambda f: (not f.is_certain, f.is_missing), default=None)
 
     def _import_faults(self, start: str) -> Iterator[HandlerFault]:
         files = [start]
@@ -116,6 +117,11 @@ class NodeFiles:
                     yield self._missing(name, file)
                 elif (own := self._own_file(name, file, endings)) and own not in files:
                     files.append(own)
+        # With detection on, a file may be of either kind.
+        texts = {file: self._text(file) for file in files if not self._detects_modules}
+        scripts = {_short(f): (text, self._is_module(f)) for f, text in texts.items() if text}
+        if fault := node_syntax_fault(self._runtime, scripts):
+            yield fault
 
     def _missing(self, name: str, file: str) -> HandlerFault:
         fix = "List it under `dependencies` in a package.json at the top of the code."
@@ -181,9 +187,11 @@ class NodeFiles:
 
     def _code(self, file: str) -> str:
         """Returns a script without its comments and template literals."""
+        return _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", self._text(file))
+
+    def _text(self, file: str) -> str:
         content = self._read(file) if file.endswith("js") else b""
-        text = content.decode("utf-8-sig", "replace") if len(content) < MAX_SCANNED_BYTES else ""
-        return _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", text)
+        return content.decode("utf-8-sig", "replace") if len(content) < MAX_SCANNED_BYTES else ""
 
     def _read(self, file: str) -> bytes:
         archive, name = self._files[file]

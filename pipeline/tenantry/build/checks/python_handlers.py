@@ -2,13 +2,17 @@
 
 import ast
 import re
-import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from zipfile import ZipFile
 
 from tenantry.build.checks.faults import HandlerFault
-from tenantry.build.checks.python_imports import IN_RUNTIME, missing_imports, module_names
+from tenantry.build.checks.python_imports import (
+    IN_RUNTIME,
+    imported_sources,
+    missing_imports,
+    module_names,
+)
+from tenantry.build.checks.syntax import parse_python, python_syntax_fault
 from tenantry.words import suggest
 
 
@@ -20,12 +24,15 @@ def python_handler_fault(
     if not module:
         return HandlerFault("does not name a function", "Write it as MODULE.FUNCTION.")
     sites = ("python/", f"python/lib/{runtime}/site-packages/")
-    for archive, prefix in [(code, ""), *((layer, site) for layer in layers for site in sites)]:
+    search_path = [(code, ""), *((layer, site) for layer in layers for site in sites)]
+    for archive, prefix in search_path:
         names = archive.namelist()
         for file in (f"{prefix}{path}/__init__.py", f"{prefix}{path}.py"):
             if file in names:
                 source = archive.read(file)
-                fault = source_fault(runtime, file, source, function)
+                imported = imported_sources(file.removeprefix(prefix), source, search_path)
+                faults = filter(None, (python_syntax_fault(runtime, *each) for each in imported))
+                fault = source_fault(runtime, file, source, function) or next(faults, None)
                 return fault or _import_fault(file, source, [code, *layers])
         if any(re.fullmatch(rf"{re.escape(prefix + path)}\.(.*\.)?(so|pyc)", n) for n in names):
             return None
@@ -46,21 +53,15 @@ def _import_fault(file: str, source: bytes, zips: Sequence[ZipFile]) -> HandlerF
 
 
 def source_fault(runtime: str, file: str, source: bytes, function: str) -> HandlerFault | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            names = set(_defined_names(ast.parse(source)))
-    except SyntaxError as error:
-        minor = runtime.rpartition(".")[2]
-        if not minor.isdecimal() or int(minor) > sys.version_info.minor:
-            # It may be syntax that only the newer Python knows, so go by the text.
-            is_named = re.search(rb"\b%b\b|import \*" % re.escape(function.encode()), source)
-            return (
-                None if is_named else HandlerFault(f"is not defined in {file}", "Correct its name.")
-            )
-        message = f"cannot be imported: {file}, line {error.lineno}: {error.msg}"
-        return HandlerFault(message, "Correct the code.")
-    except (ValueError, RecursionError, MemoryError):
-        return None
+    tree = parse_python(source)
+    if not isinstance(tree, ast.Module):
+        # It may be syntax that only a newer Python knows, so go by the text.
+        is_named = re.search(rb"\b%b\b|import \*" % re.escape(function.encode()), source)
+        unnamed = (
+            None if is_named else HandlerFault(f"is not defined in {file}", "Correct its name.")
+        )
+        return python_syntax_fault(runtime, file, source) or unnamed
+    names = set(_defined_names(tree))
     if names & {function, "*", "__getattr__", "globals"}:
         return None
     return HandlerFault(
