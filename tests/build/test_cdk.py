@@ -98,6 +98,10 @@ REFUSED = {
         app("lookup", assembly(stack(), missing=[{"provider": "vpc-provider"}])),
         "the lookup vpc-provider, in one account.\n  fix: Take the value from a CfnParameter",
     ),
+    "agnostic": (
+        app("agnostic", code="raise Exception('Cannot retrieve value from context provider ssm')"),
+        'one account and region.\n    File "services/agnostic/app.py", line 5, in <module>\n  fix:',
+    ),
     "cached": (
         app("cached", more={"cdk.context.json": '{\n"ssm:account=1:parameterName=a": "b"}'}),
         "cdk.context.json:2: This is the result of the lookup ssm",

@@ -50,7 +50,7 @@ _LOOKUP = re.compile(r"Cannot retrieve value from context provider (\S+)")
 # Frames inside libraries would push the message out of the end of the output.
 _NOISE = re.compile(
     r"^[\s^~]*\n"
-    r"|^ +(at |\.\.\.).*(node_modules|node:|aws-cdk-lib|program\.js|<anonymous>).*\n"
+    r"|^ +(at |\.\.\.).*(node_modules|node:|aws-cdk-lib|program\.js|preload\.cjs|<anonymous>).*\n"
     r'|^  File ".*/site-packages/.*\n(    .*\n)*',
     re.MULTILINE,
 )
@@ -71,10 +71,11 @@ def run_app(app: CdkApp, root: Path, commands: Sequence[Path]) -> AppOutput:
     fingerprints.touch()
     out.mkdir()
     context.write_text(json.dumps({**app.context, **_CONTEXT}))
+    preload = json.dumps(str(PRELOAD), ensure_ascii=False)
     environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     environment |= _FIXED | {
         "PATH": os.pathsep.join([*map(str, commands), *os.get_exec_path()]),
-        "NODE_OPTIONS": f"--require {json.dumps(str(PRELOAD), ensure_ascii=False)}",
+        "NODE_OPTIONS": f"--stack-trace-limit=40 --require {preload}",
         "CDK_OUTDIR": str(out),
         "CDK_HOME": str(scratch / "cdk.home"),
         "TENANTRY_WORKSPACE": str(root),
@@ -114,7 +115,9 @@ def _failure(app: CdkApp, code: int, output: str) -> BadInput:
     tail = "".join(f"\n    {line[:400]}" for line in lines[-25:])
     if lookup := _LOOKUP.search(output):
         message = f"The app makes the lookup {lookup[1]}, which needs one account and region."
-        return app.refusal(message + tail, LOOKUP_FIX)
+        # CDK's own advice is to fix the account, so only the app's frames are shown.
+        frames = (f"\n    {line.strip()[:400]}" for line in lines if f"{app.folder}/" in line)
+        return app.refusal(message + "".join(frames), LOOKUP_FIX)
     if _NO_DOCKER in output:
         return app.refusal(
             f"The app bundles an asset in Docker, and the build runs no Docker.{tail}",
