@@ -60,7 +60,7 @@ def test_a_deployed_function_answers_after_down_and_up(root):
     assert "tenantry-insight-pipeline" in {stack["StackName"] for stack in stacks}
     answer = tenantry(root, *call, "--payload", '{"id": 7}').json
     assert answer == {"id": 7, "account": "200000000001"}
-    assert "'id'" in tenantry(root, *call, "--json", expect=1).json["error"]
+    assert tenantry(root, *call, "--json", expect=1).json["error"] == "KeyError: 'id'"
     assert "It has: Echo." in tenantry(root, *call[:3], "orders.Eko", expect=2).err
 
 

@@ -64,6 +64,22 @@ def test_a_bucket_policy_can_forbid_overwriting_even_to_an_administrator(aws):
         s3.put_object(Bucket="releases", Key="a")
 
 
+def test_a_bucket_policy_can_admit_another_account_by_a_condition(aws):
+    make_bucket(aws, "assets")
+    member = {"StringEquals": {"aws:PrincipalAccount": [OTHER]}}
+    rule = allow("s3:GetObject", "arn:aws:s3:::assets/cdk/*", Principal="*", Condition=member)
+    s3, theirs = aws.client("s3"), aws.client("s3", OTHER)
+    s3.put_public_access_block(
+        Bucket="assets", PublicAccessBlockConfiguration={"RestrictPublicBuckets": True}
+    )
+    s3.put_bucket_policy(Bucket="assets", Policy=json.dumps(policy(rule)))
+    for key in ("cdk/a", "code/a"):
+        s3.put_object(Bucket="assets", Key=key, Body=b"data")
+    assert theirs.get_object(Bucket="assets", Key="cdk/a")["Body"].read() == b"data"
+    with denied():
+        theirs.get_object(Bucket="assets", Key="code/a")
+
+
 def test_across_accounts_both_the_caller_and_the_trust_policy_must_allow(aws):
     trusted = make_role(aws, "trusted", allow("sts:AssumeRole"))
     stranger = make_role(aws, "stranger", allow("sts:AssumeRole"))

@@ -10,8 +10,12 @@ from ministack.services import cloudwatch_logs
 from tenantry.emulator.server import Json, Original
 
 TRACE_FOLLOWS = "\n\nThe handler could not be loaded:\n"
-# What a worker reports when it cannot load its handler, and the same with the stack trace.
-INIT_ERRORS = {
+TYPE_FOLLOWS = "\n\nThe error's type:\n"
+# What a worker reports of an error, and the same with the type, or the trace of a failed start.
+ERROR_REPORTS = {
+    'str(e), "trace"': f'str(e) + {TYPE_FOLLOWS!r} + type(e).__name__, "trace"',
+    "|| err), trace": f"|| err) + {TYPE_FOLLOWS!r} + (err.name || typeof err), trace",
+    "e.message, trace": f"e.message + {TYPE_FOLLOWS!r} + (e.name || typeof e), trace",
     '"error": str(e)})': f'"error": str(e) + {TRACE_FOLLOWS!r} + traceback.format_exc()}})',
     "error: e.message\n": f"error: e.message + {TRACE_FOLLOWS!r} + e.stack\n",
 }
@@ -25,20 +29,21 @@ logging.basicConfig(format="[%(levelname)s]\\t%(message)s")
 def with_logging(original: Original, runtime: str) -> tuple[str, str]:
     """Returns a worker's program and script."""
     program, script = original(runtime)
-    for old, new in INIT_ERRORS.items():
+    for old, new in ERROR_REPORTS.items():
         script = script.replace(old, new)
     return program, ROOT_HANDLER + script if runtime.startswith("python") else script
 
 
-def log_failed_start(original: Original, *call: Any) -> Json:
+def report_error(original: Original, *call: Any) -> Json:
+    """Gives a failed call its error's own type, and a failed start a log."""
     result: Json = original(*call)
-    if result.get("error") and not result.get("log"):
-        message, _, trace = result["body"]["errorMessage"].partition(TRACE_FOLLOWS)
-        return result | {
-            "body": result["body"] | {"errorMessage": message},
-            "log": trace or message,
-        }
-    return result
+    if not result.get("error"):
+        return result
+    message, _, trace = result["body"]["errorMessage"].partition(TRACE_FOLLOWS)
+    message, _, kind = message.partition(TYPE_FOLLOWS)
+    body = result["body"] | {"errorMessage": message} | ({"errorType": kind} if kind else {})
+    log = (result.get("log") or trace or message).partition(TYPE_FOLLOWS)[0]
+    return result | {"body": body, "log": log}
 
 
 def emit(function: Json, request: str, log: str, _: bool, milliseconds: int, **__: Any) -> None:

@@ -163,9 +163,9 @@ PATCHES: dict[str, list[Patch]] = {
         replace(lambda_runtime, "zipfile", unzip.ZIPFILE),
         replace(lambda_svc, "_extract_zip_preserving_mode", unzip.extract),
     ],
-    "It logs neither a handler that cannot be loaded nor Python's loggers below WARNING.": [
+    "It loses an error's type, and logs neither a failed start nor Python's INFO lines.": [
         wrap(lambda_runtime, "_detect_runtime_binary", function_logs.with_logging),
-        wrap(lambda_svc, "_execute_function_warm", function_logs.log_failed_start),
+        wrap(lambda_svc, "_execute_function_warm", function_logs.report_error),
     ],
     "Its streams in a shared log group do not name their function.": [
         replace(lambda_svc, "_emit_lambda_logs", function_logs.emit)

@@ -104,9 +104,8 @@ async def dispatch_if_allowed(original: Original, *request: Any) -> Any:
 
 
 def foreign_bucket_allows(original: Callable[..., bool], *request: Any, **options: Any) -> bool:
-    """Allows a role, which has passed our check, and leaves other callers to ministack."""
-    caller = CALLER.get(None)
-    return bool(caller and not caller.is_root) or original(*request, **options)
+    """Allows a caller who has passed our check, which knows more condition keys."""
+    return CALLER.get(None) is not None or original(*request, **options)
 
 
 def _call(method: str, path: str, headers: dict[str, str], body: bytes, query: Any) -> HttpCall:
