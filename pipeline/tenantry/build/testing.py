@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from fnmatch import filter as matching
 from pathlib import Path
 
+from tenantry.build.code.files import TEST_FOLDERS
 from tenantry.build.code.node.managers import install, install_inputs, script_command
 from tenantry.build.code.node.projects import MANIFEST, NodeProject, read_project
 from tenantry.config.paths import SERVICES, SHARED_LAYERS, is_tool_folder
@@ -23,7 +24,6 @@ TEST_PACKAGES = ".tenantry/test"  # where buildspec.yml installs requirements-te
 
 _NO_PYTHON_TESTS = 5  # pytest's exit code
 _NO_NODE_TESTS = "no test specified"  # in the script that `npm init` writes, which fails
-_TEST_FOLDERS = {"test", "tests", "__tests__"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _suites(root: Path, top: Path, findings: Findings) -> Iterator[_Suite]:
         folders[:] = sorted(set(folders) - {"node_modules", *_tool_folders(path, folders)})
         has_python_tests |= bool(matching(files, "test_*.py") + matching(files, "*_test.py"))
         # A package among the tests is a fixture, or needs something that is deployed.
-        if MANIFEST in files and _TEST_FOLDERS.isdisjoint(Path(path).relative_to(top).parts):
+        if MANIFEST in files and {*Path(path).relative_to(top).parts}.isdisjoint(TEST_FOLDERS):
             project = read_project(root, Path(path), findings)
             script = project and dig(project.manifest, "scripts", "test")
             if script and _NO_NODE_TESTS not in str(script):
