@@ -1,14 +1,16 @@
 """A plan lists exactly the commits that are not live, or says that it cannot."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 from tenantry.git import recent_commits
 from tenantry.model.plan import MOST_COMMITS, Commit
 from tenantry.report.plan import document, markdown
+from tenantry.workflows import pipeline
 
 from tests.pipeline.repository import git
-from tests.rollout.world import World, shop
+from tests.rollout.world import SimulatedStep, World, shop
 
 
 class Repository:
@@ -88,3 +90,22 @@ def test_after_an_apply_of_a_commit_that_was_never_pushed_no_old_push_is_listed(
     pushes = tuple(Commit(letter * 40, "", letter) for letter in "dcba")
     plan = live_at((Commit("e" * 40, "", "local", ()),)).plan(shop(3), commits=pushes)
     assert listed(plan) == (["d"], False)
+
+
+def test_pushes_since_an_apply_of_a_commit_that_was_never_pushed_are_listed(tmp_path):
+    world = World(2)
+
+    def push(letter):
+        world.sim.clock.sleep(60)
+        with world.sim.pipeline.execution() as execution:
+            world.sim.pipeline.executions[execution].revision = letter * 40
+        world.sim.clock.sleep(60)
+        return execution
+
+    push("a")
+    world.carry_out(world.plan(shop(2), commits=(Commit("e" * 40, "", "local", ()),)))
+    push("b")
+    step = SimulatedStep(world.context(shop(3)), tmp_path, EXECUTION=push("c"), STAGE="Fleet")
+    step.candidate = replace(step.candidate, commits=(Commit("c" * 40, "", "fix"),))
+    plan, _ = pipeline.preview(step)
+    assert [commit.id[0] for commit in plan.commits] == ["c", "b"]

@@ -7,17 +7,20 @@ from botocore.exceptions import ClientError
 from tenantry.emulator.simulation import Trouble
 from tenantry.errors import TenantryError
 from tenantry.model.calendar import Window
+from tenantry.model.plan import Commit
 from tenantry.model.settings import Wave
 from tenantry.report import history
+from tenantry.report import plan as report
 from tenantry.report.fleet import data, page, sections
 from tenantry.report.fleet.model import Filters
 from tenantry.state.lock import LEASE_SECONDS
 from tenantry.state.results import ACTION
+from tenantry.words import moment, timestamp
 from tenantry.workflows import apply, recovery
 from tenantry.workflows.status import read_status
 from tenantry.workflows.wake import wake
 
-from tests.rollout.world import CANARY, EITHER_WAY, Killed, World, percent, shop
+from tests.rollout.world import CANARY, EITHER_WAY, Killed, World, percent, said, shop
 
 OLD, RELEASE, FIX = shop(1), shop(2), shop(3)
 IN_BAKE, IN_LAST_WAVE = 500, 1400  # seconds, with CANARY
@@ -266,3 +269,41 @@ def test_a_plan_that_awaits_approval_supersedes_a_parked_rollout_and_is_not_stal
     world.carry_out_through_pipeline(plan, FIX)
     assert world.ledger.rollouts.all()[-1].superseded
     assert (world.on(FIX), world.ledger.head().rolled_back) == ({"t0"}, ())
+
+
+@pytest.mark.parametrize("how", ["was superseded", "was halted", "is parked"])
+def test_a_fix_names_the_unproven_release_that_it_carries(how):
+    pushes = tuple(Commit(letter * 40, "", letter) for letter in "cba")
+    world = World(2)
+    world.carry_out(world.plan(shop(9), commits=pushes[2:]))
+    world.edit("t0", wave="canary")
+    world.configure(waves=(Wave("canary", bake_seconds=900, confirm=how == "is parked"),))
+    if how == "was superseded":
+        supersede_after(world, IN_BAKE)
+    elif how == "was halted":
+        world.later(IN_BAKE, lambda: apply.abort(world.context(), "Stop", keep=True))
+    world.carry_out_through_pipeline(world.plan(RELEASE, commits=pushes[1:]), RELEASE)
+
+    plan, name = world.plan(FIX, commits=pushes), RELEASE.digest[:8]
+    assert f"includes unproven release {name}" in report.headline(plan)
+    assert f"{name} (commit bbbbbbb) is not proven: its rollout {how}." in said(plan.warnings)
+    assert report.document(plan)["unproven"][0]["release"] == RELEASE.digest
+    assert f"may include unproven release {name}" in report.headline(world.plan(FIX))
+
+
+def test_a_proven_fix_ends_the_warning():
+    world, _ = superseded()
+    world.apply(FIX)
+    supersede_after(world, IN_BAKE)
+    world.apply(shop(4))
+    assert [each.release for each in world.plan(shop(5)).unproven] == [shop(4).digest]
+    assert not world.plan(shop(4)).unproven
+
+
+def test_status_says_when_a_bake_ends():
+    world, seen = World(2, waves=CANARY), []
+    world.later(IN_BAKE, lambda: seen.append(read_status(world.context(), Filters())))
+    spans = {span.name: span for span in world.apply(RELEASE).rollout.timeline}
+    end = spans["canary bake"].started + CANARY[0].bake_seconds
+    assert data.document(seen[0])["rollout"]["bake_ends_at"] == timestamp(end)
+    assert f"The bake ends at {moment(end)}." in page.html(seen[0])

@@ -9,11 +9,12 @@ from tenantry.emulator.simulation import Trouble
 from tenantry.errors import Blocked
 from tenantry.model.calendar import ALWAYS, DAYS, Calendar, Freeze, Window
 from tenantry.model.parameters import Parameter
+from tenantry.model.plan import Commit
 from tenantry.model.records import CreatedAccount
 from tenantry.model.settings import TenantState, Wave
 from tenantry.progress import SILENT
+from tenantry.report import history, rehearsal
 from tenantry.report import plan as report
-from tenantry.report import rehearsal
 from tenantry.report.fleet import page
 from tenantry.state.lock import Lock
 from tenantry.words import timestamp
@@ -312,3 +313,19 @@ def test_many_windows_across_a_change_of_daylight_saving():
     measured = benchmark.measure(tenants=60, windows=20)
     assert (measured.updated, measured.outside, measured.idle_builds) == (60, 0, 0)
     assert measured.clock_changes and abs(measured.forecast_error) < 0.1
+
+
+def test_the_history_labels_it_and_a_rollback_and_the_live_commit_stays():
+    world = fleet()
+    world.carry_out(world.plan(V2, commits=(Commit("a" * 40, "", "release"),)))
+    world.configure(window=Window(DAYS[:6]))
+    world.carry_out(world.plan(V2, commits=(Commit("b" * 40, "", "window"),)))
+    assert outcomes(world) == ["complete"]
+    assert (status(world)["commit"], status(world)["live_commit"]) == ("a" * 40, "b" * 40)
+    assert "bbbbbbb" in page.html(read_fleet(world.aws, world.roster))
+    world.carry_out(world.plan(labels=("rollback",)))
+    rollouts = world.ledger.rollouts.all()[-3:]
+    assert list(map(history.kind_text, rollouts)) == ["", "scheduled update of t2", "rollback"]
+    _, update, rollback = map(history.rollout_document, rollouts)
+    assert (update["scheduled"], list(update["scheduled_tenants"])) == (True, ["t2"])
+    assert (rollback["rollback"], rollback["scheduled"], update["rollback"]) == (True, False, False)

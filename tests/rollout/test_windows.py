@@ -7,7 +7,7 @@ from tenantry.model.calendar import ALWAYS, Freeze, Window
 from tenantry.model.settings import Amount, Wave
 from tenantry.plan.finish import finish
 from tenantry.report import plan as report
-from tenantry.report.fleet import data
+from tenantry.report.fleet import data, page
 from tenantry.state.lock import Lock
 from tenantry.workflows import apply, pipeline, recovery
 from tenantry.workflows.plan import saved_plan
@@ -339,3 +339,17 @@ def test_a_wake_step_that_is_killed_is_made_up_for(write):
     world.wake_up()
     world.assert_ledger_is_true()
     assert len(world.on(V2)) == 3 and all(map(NOON.is_open, starts(world)))
+
+
+def test_status_shows_the_window_and_the_freezes_with_no_rollout_open():
+    world = World(1)
+    assert status(world)["calendar"]["open"] and not status(world)["calendar"]["closes_at"]
+    world.configure(window=NOON, freezes=(freeze(world, DAY, 3 * DAY),))
+    world.apply()
+    shown = status(world)["calendar"]
+    assert (shown["window"], shown["freeze"]) == ("daily 12:00-13:00 UTC", None)
+    assert (shown["opens_at"], len(shown["freezes"])) == ("2027-01-15T12:00:00Z", 1)
+    world.sim.clock.sleep(2 * DAY)
+    shown, text = status(world)["calendar"], page.html(read_fleet(world.aws, world.roster))
+    assert (shown["open"], shown["freeze"]["reason"]) == (False, "Year end")
+    assert "A freeze is in force" in text and "updates wait until 2027-01-18 12:00 UTC" in text

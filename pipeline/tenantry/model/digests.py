@@ -50,6 +50,7 @@ def _content(plan: Plan) -> object:
         checks=None,
         unmoved=None,
         forecast=None,
+        unproven=(),
         digest="",
     )
     return [formats.plain(acted_on, defaults=False), [commit.id for commit in plan.commits[:1]]]

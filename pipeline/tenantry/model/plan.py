@@ -224,6 +224,15 @@ class Forecast:
     tenant_seconds: float
 
 
+@dataclass(frozen=True)
+class UnprovenRelease:
+    """A release whose rollout stopped short, and whose changes a later one may contain."""
+
+    release: str
+    commit: str | None
+    included: bool  # whether that commit is known to be among the plan's
+
+
 ANY_FINGERPRINT = "*"  # stands for a loss's first fingerprint, where a plan did not keep it
 
 
@@ -279,6 +288,7 @@ class Plan:
     approved_calendar: str | None = None  # the digest of the one that it then replaces
     scheduled_by: str | None = None  # the approved plan, if this makes some of its scheduled moves
     forecast: Forecast | None = None  # only shown
+    unproven: tuple[UnprovenRelease, ...] = ()  # only shown
     format: int = 2  # since 2, values go through the waves, and the digest covers more
     # `sealed` gives this format only to a plan that an earlier version must not carry out.
     NEWEST_FORMAT: ClassVar[int] = 3

@@ -265,6 +265,9 @@ class Rollout(Extensible):
     announced: str = ""  # the last wait that a notice was sent for
     passed_waves: bool = False  # so its release is proven, however it then ends
     window_ends: float | None = None  # it makes scheduled moves, none of which may start later
+    is_rollback: bool = False  # a person asked for it, unlike `going_back`
+    scheduled_tenants: tuple[str, ...] = ()  # whose scheduled moves it makes; only the first ones
+    scheduled_count: int = 0
 
     @property
     def is_interruptible(self) -> bool:
@@ -303,6 +306,10 @@ class FleetRecord(Extensible):
     # A parked rollout that has made way for scheduled updates. Until it is reopened, the history
     # has it as halted, so a plan that is made after a kill needs to know nothing of this.
     interrupted: Rollout | None = None
+
+    @property
+    def live_commit(self) -> str | None:
+        return self.applied_commit or self.commit
 
     @property
     def parked(self) -> Rollout | None:

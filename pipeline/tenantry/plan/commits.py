@@ -27,7 +27,7 @@ def _select(history: Sequence[Commit], snapshot: Snapshot) -> NewCommits:
         is_shallow = any(commit.parents == () for commit in history)
         return NewCommits(tuple(history), "This clone's history ends early." * is_shallow)
 
-    live, ids = head.applied_commit or head.commit, [commit.id for commit in history]
+    live, ids = head.live_commit, [commit.id for commit in history]
     if live is None:
         why = "The live release has no known commit" if head.proven else "Nothing is live yet"
         return NewCommits((newest,), f"{why}, so only the newest is listed.")

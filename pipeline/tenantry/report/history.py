@@ -12,7 +12,9 @@ from tenantry.words import abbreviate, duration, moment, short, timestamp
 ROLLOUT_COLUMNS = (
     *("started", "release", "commit", "plan", "approver", "approved"),
     *("seconds", "outcome", "expedited", "failure", "superseded"),
+    *("rollback", "scheduled", "scheduled_tenants"),
 )
+NAMES_SHOWN = 3
 EVENT_COLUMNS = ("at", "action", "caller", "reason", "plan", "release", "tenants")
 
 
@@ -24,6 +26,9 @@ def rollout_document(rollout: Rollout) -> Json:
         "approved": timestamp(rollout.approved_at),
         "seconds": None if rollout.ended is None else round(rollout.ended - rollout.started, 1),
         **fields(rollout, "outcome expedited failure superseded"),
+        "rollback": rollout.is_rollback,
+        "scheduled": rollout.window_ends is not None,
+        **fields(rollout, "scheduled_tenants scheduled_count"),
     }
 
 
@@ -36,9 +41,22 @@ def outcome_text(rollout: Rollout) -> str:
     return "superseded" if is_superseded else (rollout.outcome or "open").replace("_", " ")
 
 
+def kind_text(rollout: Rollout) -> str:
+    """Says what a rollout is, unless it is an ordinary one."""
+    if rollout.window_ends is None:
+        return "rollback" if rollout.is_rollback else ""
+    names = ", ".join(rollout.scheduled_tenants[:NAMES_SHOWN])
+    others = rollout.scheduled_count - NAMES_SHOWN
+    return f"scheduled update{names and f' of {names}'}{f' and {others:,} more' * (others > 0)}"
+
+
 def rollout_table(rollouts: Sequence[Rollout]) -> RenderableType:
     def style(rollout: Rollout) -> str:
         return "green" if rollout.outcome == "complete" else "yellow"
+
+    def notes(rollout: Rollout) -> str:
+        expedited = rollout.expedited and f"expedited: {rollout.expedited}"
+        return "; ".join(filter(None, [kind_text(rollout), expedited, rollout.failure]))
 
     rows = [
         [
@@ -48,7 +66,7 @@ def rollout_table(rollouts: Sequence[Rollout]) -> RenderableType:
             text("" if r.ended is None else duration(r.ended - r.started)),
             text(outcome_text(r), style(r)),
             text(_caller(r.approver)),
-            text("; ".join(filter(None, [r.expedited and f"expedited: {r.expedited}", r.failure]))),
+            text(notes(r)),
         ]
         for r in rollouts
     ]

@@ -9,7 +9,7 @@ from tenantry.aws.session import Aws
 from tenantry.aws.stacksets import StackSet
 from tenantry.errors import Blocked
 from tenantry.model import formats
-from tenantry.model.plan import ANY_FINGERPRINT, Plan
+from tenantry.model.plan import ANY_FINGERPRINT, ROLLBACK_LABEL, Plan
 from tenantry.model.records import Event, FleetRecord, InstanceKey, Outcome, Phase, Result, Rollout
 from tenantry.model.snapshot import Snapshot
 from tenantry.progress import Progress
@@ -23,6 +23,7 @@ from tenantry.state.lock import Lock, LockLost
 from tenantry.state.snapshot import read_snapshot
 from tenantry.state.store import Store, find_plan, load_plan
 
+MOST_NAMED = 200  # tenants; an open rollout is part of one ledger item
 PLAN_AGAIN = "Make a new plan: release the change in the pipeline, or run `tenantry plan`."
 
 
@@ -80,6 +81,7 @@ def begin_rollout(
 ) -> RolloutState:
     """Stores `head` with a new rollout, in place of `stored`. The caller has checked the plan."""
     now = aws.clock.now()
+    scheduled = sorted({move.tenant for move in plan.moves}) if plan.scheduled_by else []
     rollout = Rollout(
         id=formats.digest([plan.digest, now], 12),
         plan=plan.digest,
@@ -93,6 +95,9 @@ def begin_rollout(
         phase=Phase.PROVING if any(move.wave for move in plan.moves) else Phase.FINISHING,
         unattended=window_ends is not None,
         window_ends=window_ends,
+        is_rollback=ROLLBACK_LABEL in plan.labels,
+        scheduled_tenants=tuple(scheduled[:MOST_NAMED]),
+        scheduled_count=len(scheduled),
     )
     head = replace(head, rollout=rollout)
     if plan.promotion:

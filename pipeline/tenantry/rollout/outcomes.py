@@ -21,7 +21,8 @@ def remember(head: FleetRecord, rollout: Rollout, plan: Plan) -> FleetRecord:
     """Returns the record with the releases that the rollout has blocked or left half out."""
     if head.proven == rollout.release:
         if ROLLBACK_LABEL not in plan.labels:
-            is_live = rollout.commit and rollout.failure is None
+            # A scheduled update has its plan's commit, and later ones may be live by now.
+            is_live = rollout.commit and rollout.failure is None and not plan.scheduled_by
             return replace(head, applied_commit=rollout.commit) if is_live else head
         # Asked for by a person: the newer release that tenants left must not return unasked.
         left = {move.before.release for move in plan.moves if move.before}

@@ -279,9 +279,18 @@ def _with_earlier_pushes(step: PipelineStep, request: PlanRequest) -> PlanReques
         return request
     runs = sorted(Pipeline(step.aws).executions(), key=lambda run: run.started, reverse=True)
     commits = {request.commits[0].id: request.commits[0]}
-    for run in dropwhile(lambda run: run.id != step.setting("EXECUTION"), runs):
-        for commit in starmap(commit_of_revision, run.revisions):
-            commits.setdefault(commit.id, commit)
+    pushes = [
+        (run.started, commit)
+        for run in dropwhile(lambda run: run.id != step.setting("EXECUTION"), runs)
+        for commit in starmap(commit_of_revision, run.revisions)
+    ]
+    live = step.ledger.head().live_commit
+    if live and all(commit.id != live for _, commit in pushes):
+        # It came by `tenantry apply`, so its first rollout gives its place among the pushes.
+        applied = (r.started for r in step.ledger.rollouts.all() if r.commit == live)
+        pushes += [(at, Commit(live, "", "")) for at in applied][:1]
+    for _, commit in sorted(pushes, key=lambda push: push[0], reverse=True):
+        commits.setdefault(commit.id, commit)
     return replace(request, commits=tuple(commits.values()))
 
 

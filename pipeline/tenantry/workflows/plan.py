@@ -30,6 +30,7 @@ from tenantry.plan.adoption.duplicates import single_resources, with_duplicates_
 from tenantry.plan.finish import starting_at
 from tenantry.plan.planner import DraftPlan, PlanRequest, draft
 from tenantry.plan.promotion import with_promotion, without_check
+from tenantry.plan.unproven import with_unproven
 from tenantry.plan.waves import rank
 from tenantry.preview.confirm import confirm
 from tenantry.preview.retained import names_needed, with_taken_names
@@ -179,9 +180,17 @@ def plan_request(
     drafted = draft_live(aws, request, snapshot)
     plan = continued_plan(store, drafted)
     if plan is None:
-        drafted = with_promotion(drafted, request.promotion)
+        drafted = _with_unproven(context, with_promotion(drafted, request.promotion))
         return finish_plan(context, _checked_for_duplicates(aws, drafted), asset)
     return _amended(context, plan, drafted) if drafted.plan.calendar_changes else plan
+
+
+def _with_unproven(context: Context, drafted: DraftPlan) -> DraftPlan:
+    head = drafted.snapshot.head
+    if not (head.halted or head.rollout):
+        return drafted
+    rollouts = filter(None, [*context.ledger.rollouts.all(), head.rollout])
+    return replace(drafted, plan=with_unproven(drafted.plan, rollouts))
 
 
 def continued_plan(store: Store, drafted: DraftPlan) -> Plan | None:

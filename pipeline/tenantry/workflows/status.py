@@ -15,7 +15,7 @@ from tenantry.aws.session import Aws
 from tenantry.drift.findings import tenant_drift
 from tenantry.model.calendar import Calendar
 from tenantry.model.drift import DriftCheck
-from tenantry.model.plan import Plan, StepKind
+from tenantry.model.plan import Plan, Step, StepKind
 from tenantry.model.records import (
     Control,
     CreatedAccount,
@@ -132,7 +132,8 @@ def _fetch(aws: Aws) -> _Records:
 
 def _view(aws: Aws, records: _Records, roster: Roster | None) -> FleetView:
     head, now = records.head, aws.clock.now()
-    statuses, open_rollout = _statuses(aws, records, roster)
+    calendar = find_calendar(Ledger(aws), Store(aws), head) or Calendar()
+    statuses, open_rollout = _statuses(aws, records, roster, calendar)
     tenants = join(roster, records.instances, records.accounts)
     settings = roster.fleet.rollout if roster else RolloutSettings()
     waves = assign_waves(roster.tenants if roster else (), settings)
@@ -158,6 +159,8 @@ def _view(aws: Aws, records: _Records, roster: Roster | None) -> FleetView:
         waves=(*(wave.name for wave in settings.waves), LAST_WAVE),
         open=open_rollout,
         last=next(reversed(records.rollouts), None),
+        live_commit=head.live_commit,
+        calendar=calendar,
     )
 
 
@@ -180,7 +183,7 @@ def waiting_approval(aws: Aws) -> PendingApproval | None:
 
 
 def _statuses(
-    aws: Aws, records: _Records, roster: Roster | None
+    aws: Aws, records: _Records, roster: Roster | None, calendar: Calendar
 ) -> tuple[InstanceStatuses, OpenRollout | None]:
     head = records.head
     failures = {InstanceKey(m.account, m.region): m.cause for m in records.migrations if m.cause}
@@ -188,7 +191,7 @@ def _statuses(
     rollout = head.rollout
     plan = load_plan(Store(aws), rollout.plan) if rollout else None
     driven = rollout is not None and Lock(aws, "status").current() is not None
-    statuses = replace(statuses, scheduled=_scheduled(aws, records, plan, driven))
+    statuses = replace(statuses, scheduled=_scheduled(aws, records, plan, driven, calendar))
     if rollout is None or plan is None:
         return statuses, None
     step = plan.steps[min(rollout.step, len(plan.steps) - 1)] if plan.steps else None
@@ -214,13 +217,26 @@ def _statuses(
             in_step={move.key for move in in_step},
         ),
         OpenRollout(
-            rollout, step.name if step else "", len(plan.steps), control.paused, driven, supersede
+            rollout,
+            step.name if step else "",
+            len(plan.steps),
+            control.paused,
+            driven,
+            supersede,
+            _bake_end(rollout, step) if step and driven else None,
         ),
     )
 
 
+def _bake_end(rollout: Rollout, step: Step) -> float | None:
+    if rollout.failure or rollout.expedited:
+        return None
+    running = (s for s in rollout.timeline if s.name == f"{step.name} bake" and s.ended is None)
+    return next((span.started + step.bake_seconds for span in running), None)
+
+
 def _scheduled(
-    aws: Aws, records: _Records, open_plan: Plan | None, driven: bool
+    aws: Aws, records: _Records, open_plan: Plan | None, driven: bool, calendar: Calendar
 ) -> dict[InstanceKey, float | None]:
     """Returns when each scheduled instance's turn comes. None: that is up to a person."""
     head, rollout, now = records.head, records.head.rollout, aws.clock.now()
@@ -230,7 +246,6 @@ def _scheduled(
     )
     if not (planned or any(instance.scheduled for instance in records.instances)):
         return {}
-    calendar = find_calendar(Ledger(aws), Store(aws), head) or Calendar()
     goes_on: float | None = now
     if rollout and rollout.parked:
         goes_on = rollout.waits_until and max(rollout.waits_until, now)

@@ -53,6 +53,7 @@ class SimulatedExecution:
     actions: list[SimulatedAction] = field(default_factory=list)
     more_to_come: bool = True
     stopped: bool = False
+    revision: str | None = None  # the commit that its source fetched
 
     @property
     def status(self) -> str:
@@ -192,6 +193,9 @@ class SimulatedPipeline:
                 "pipelineExecutionId": each.id,
                 "status": each.status,
                 "startTime": timestamp(each.started),
+                "sourceRevisions": [{"actionName": "Source", "revisionId": each.revision}]
+                if each.revision
+                else [],
             },
         )
 

@@ -1,5 +1,6 @@
 """Turns the fleet's status into JSON and CSV."""
 
+from tenantry.report.fleet.calendar import calendar_document
 from tenantry.report.fleet.model import FleetView, InstanceView, OpenRollout, TenantView
 from tenantry.report.fleet.queue import queued_document
 from tenantry.report.history import rollout_document
@@ -19,6 +20,8 @@ def document(fleet: FleetView) -> Json:
         "fleet": fleet.name,
         "release": fleet.release,
         "commit": fleet.commit,
+        "live_commit": fleet.live_commit,
+        "calendar": calendar_document(fleet.calendar, fleet.at),
         "rollout": fleet.open and _open(fleet.open),
         "approval": approval
         and fields(approval, "stage plan text link") | {"since": timestamp(approval.since)},
@@ -50,7 +53,8 @@ def spreadsheet(fleet: FleetView) -> str:
 def _open(found: OpenRollout) -> Json:
     progress = {"state": found.state, "step": found.step, "waiting": found.rollout.waiting}
     parking = {"parked": found.rollout.parked, "waits_until": timestamp(found.rollout.waits_until)}
-    return rollout_document(found.rollout) | progress | parking
+    bake = {"bake_ends_at": timestamp(found.bake_ends)}
+    return rollout_document(found.rollout) | progress | parking | bake
 
 
 def _tenant(tenant: TenantView) -> Json:

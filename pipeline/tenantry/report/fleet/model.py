@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
+from tenantry.model.calendar import Calendar
 from tenantry.model.drift import DriftStatus, TenantDrift
 from tenantry.model.plan import Notice
 from tenantry.model.records import Cause, Rollout
@@ -93,6 +94,7 @@ class OpenRollout:
     paused: bool
     driven: bool  # whether a process or a pipeline holds the lock
     supersede: str | None = None  # a request that no run has acted on yet
+    bake_ends: float | None = None  # if one is running
 
     @property
     def state(self) -> str:
@@ -149,6 +151,8 @@ class FleetView:
     differences: tuple[str, ...] | None = None  # between the ledger and the set; None: not asked
     filtered_from: int | None = None  # how many tenants there were before the filters
     forgotten: bool = False  # the fleet has been deployed, and the ledger has no record of it
+    live_commit: str | None = None  # `commit`, or a later one that changed only tenants or settings
+    calendar: Calendar = field(default_factory=Calendar)  # the approved one
 
     @property
     def in_motion(self) -> bool:

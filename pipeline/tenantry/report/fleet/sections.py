@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from tenantry.model.plan import Notice
 from tenantry.report.drift import drift_lines
+from tenantry.report.fleet.calendar import calendar_section
 from tenantry.report.fleet.model import (
     SEVERITY,
     Failure,
@@ -13,7 +14,7 @@ from tenantry.report.fleet.model import (
     TenantView,
 )
 from tenantry.report.fleet.queue import queued_card
-from tenantry.report.history import outcome_text
+from tenantry.report.history import kind_text, outcome_text
 from tenantry.report.outline import (
     Card,
     Line,
@@ -78,7 +79,8 @@ def tone(fleet: FleetView) -> Tone:
 
 
 def facts(fleet: FleetView) -> dict[str, str]:
-    commit = {"Commit": fleet.commit[:7]} if fleet.commit else {}
+    live = fleet.live_commit or fleet.commit
+    commit = {"Commit": live[:7]} if live else {}
     found = {"Fleet": fleet.name, "Release": short(fleet.release), **commit, "At": moment(fleet.at)}
     if fleet.filtered_from is not None:
         found["Filtered"] = f"{len(fleet.tenants):,} of {count(fleet.filtered_from, 'tenant')}"
@@ -86,10 +88,12 @@ def facts(fleet: FleetView) -> dict[str, str]:
 
 
 def attention(fleet: FleetView, limit: int) -> list[Section]:
-    """Returns the sections on what blocks plans, what waits in the pipeline, and `--verify`."""
+    """Returns the sections on what holds plans up, what waits in the pipeline, and `--verify`."""
     found = []
     if blockers := first_cards(fleet.blockers, limit, _blocker):
         found.append(Section("blockers", "Plans are blocked", blockers))
+    if calendar := calendar_section(fleet.calendar, fleet.at, limit):
+        found.append(calendar)
     if approval := fleet.approval:
         decide = "Decide with `tenantry approve` or `tenantry reject`."
         notes = tuple(filter(None, (approval.link, decide)))
@@ -117,9 +121,11 @@ def rollout(fleet: FleetView) -> Section | None:
     took = duration(max((latest.ended or fleet.at) - latest.started, 0))
     notes = [
         f"Started {moment(latest.started)}, approved by {latest.approver}",
+        (kind := kind_text(latest)) and f"This is a {kind}.",
         latest.expedited and f"Expedited: {latest.expedited}",
         latest.failure,
         latest.waiting if fleet.open else None,
+        f"The bake ends at {moment(at)}." if (at := fleet.open and fleet.open.bake_ends) else None,
         f"{asked} {CLOSES}" if (asked := fleet.open and fleet.open.supersede) else None,
         PARKED if fleet.open and latest.parked else None,
         ADVICE.get(state),

@@ -26,6 +26,7 @@ def document(plan: Plan) -> Json:
         "commits": [fields(commit, "id author subject") for commit in plan.commits],
         "commits_complete": None if plan.commits_gap is None else not plan.commits_gap,
         "commits_gap": plan.commits_gap or None,
+        "unproven": [fields(each, "release commit included") for each in plan.unproven],
         "findings": [finding_document(finding) for finding in preview.findings],
         "risks": [risk_document(risk) for risk in all_risks(plan)],
         "deleted": [fields(risk, "resource type tenants kept_by") for risk in preview.deleted],

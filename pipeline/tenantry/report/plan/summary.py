@@ -139,6 +139,9 @@ def _tenants(plan: Plan) -> str:
 
 
 def _caveats(plan: Plan) -> Iterator[str]:
+    for verb, included in (("includes", True), ("may include", False)):
+        if found := [each.release[:8] for each in plan.unproven if each.included == included]:
+            yield f"{verb} unproven release{'s' * (len(found) > 1)} {abbreviate(found, 2)}"
     if moved := {c.name for group in plan.preview.groups for c in group.changes if c.moved_from}:
         yield f"moves {count(len(moved), 'resource')}"
     if plan.migrations:
