@@ -178,6 +178,15 @@ def test_the_wake_step_rolls_back_a_dead_rollout_once_an_approver_has_aborted_it
     assert len(world.on(OLD)) == 2
 
 
+def test_the_wake_step_closes_a_dead_rollout_that_is_superseded_with_no_fix_queued():
+    world = World(2, waves=CANARY)
+    die_in_the_bake(world)
+    with as_approver(world):
+        apply.supersede(world.context(), "")
+    assert [result.rollout.superseded for result in world.wake_up()] == [True]
+    assert (world.ledger.head().rollout, len(world.on(OLD))) == (None, 1)
+
+
 def test_a_kill_after_any_write_leaves_it_superseded_and_the_way_open():
     for writes in range(1, 100):
         world = World(3, waves=CANARY, tenant_seconds=20, max_concurrent=percent(34))

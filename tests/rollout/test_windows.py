@@ -134,6 +134,25 @@ def test_a_repair_is_blocked_outside_the_window_unless_it_is_expedited(closed_by
     assert world.carry_out(plan, expedite="it is down").outcome == "complete"
 
 
+def test_a_repair_starts_no_further_tenant_once_the_window_has_closed():
+    world = World(3, window=NOON)
+    world.apply()
+    for name in world.tenants:
+        world.detach_by_hand(name)
+    world.sim.clock.sleep(world.started + 5 * HOUR - 130 - world.sim.clock.now())
+    result = world.carry_out(recovery.plan_repair(world.context()))
+    assert result.outcome == "halted" and "has closed" in result.headline
+    assert 0 < len(recovery.plan_repair(world.context()).moves) < 3
+
+
+def test_a_repair_says_that_it_would_end_a_parked_rollout():
+    world = World(3, window=NOON)
+    world.edit("t0", overrides={"Days": "7"})
+    assert world.apply().outcome == "parked"
+    world.detach_by_hand("t1")
+    assert "parked" in said(recovery.plan_repair(world.context()).warnings)
+
+
 def test_unfinished_migrations_are_retried_only_while_the_window_is_open():
     world, release = World(3, window=NOON, max_concurrent=Amount(1)), migrating(2, "001")
     world.apply(release, expedite="to get started")
