@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tenantry.config.roster import load_roster
-from tenantry.errors import BadInput
+from tenantry.config.roster import load_roster, read_roster
+from tenantry.errors import BadInput, Findings
 from tenantry.model.calendar import DAYS, STOP_SECONDS, Calendar, Window
 from tenantry.model.snapshot import calendar_of
 
 from benchmarks.windows import is_inside
-from tests.support import write
+from tests.support import tenantry, write
 
 ACME = "200000000001"
 
@@ -76,6 +76,10 @@ def test_the_next_period(tmp_path, settings, now, opens, closes):
     )
 
 
+def test_an_emptied_section_of_values_is_valid(tmp_path):
+    assert read(tmp_path, "window: {}", "parameters:\n  # Tier: premium\n") == Calendar()
+
+
 def test_a_tenants_window_replaces_the_fleets_and_not_its_freezes(tmp_path):
     settings = berlin("mon", "08:00-16:00") + "\n  freezes: [{from: 2027-01-16, until: 2027-01-17}]"
     own = "window: {days: sun, hours: 02:00-05:00, timezone: Asia/Tokyo}"
@@ -107,6 +111,16 @@ def test_periods_agree_with_the_wall_clock(days, start, length, zone, day):
         ("window: {timezone: europe/berlin}", "Did you mean Europe/Berlin?"),
         ("window: {timezone: ../../etc/passwd}", "IANA"),
         ("window: {timezone: localtime}", "cannot be"),
+        ("window: {timezone: Europe/Berln}", "Did you mean Europe/Berlin?"),
+        ("window: {timezone: new york}", "Did you mean America/New_York?"),
+        ("window: {timezone: utc}", "Did you mean UTC?"),
+        ("window: {timezone: CEST}", "such as Europe/Berlin"),
+        ("window: {timezone: est}", "such as America/New_York"),
+        *(
+            (f"window: {{timezone: {zone}}}", "as Region/City")
+            for zone in ("UTC+2", "GMT+2", "Etc/GMT+15", "IST", "Asia/Beijing", "America/Boston")
+        ),
+        ("freezes: [{from: 2026-12-20, until: 9999-12-31}]", "from 2000 to 2999"),
         ("freezes: [{from: 2027-01-04, until: 2026-12-20}]", "ends before it begins"),
         ("freezes: [{from: 2027-02-30, until: 2027-03-01}]", "a date such as"),
         ("freezes: [{from: 20.12.2026, until: 2027-01-04}]", "a date such as"),
@@ -118,3 +132,26 @@ def test_a_bad_setting_gets_its_line_and_a_fix(tmp_path, settings, words):
         read(tmp_path, settings)
     [problem] = refusal.value.problems
     assert str(problem).startswith("pipeline/fleet.yaml:4: ") and words in str(problem)
+
+
+@pytest.mark.parametrize(
+    ("settings", "tenant", "words"),
+    [
+        ("window: {timezone: EST}", "", "no daylight saving"),
+        ("window: {}", "window: {timezone: Etc/GMT+2}", "is behind UTC"),
+        ("freezes: [{from: 2027-01-01, until: 2999-12-31, timezone: CET}]", "", "Europe/Berlin"),
+    ],
+)
+def test_a_zone_that_misleads_gets_a_warning(tmp_path, settings, tenant, words):
+    read(tmp_path, settings, tenant)
+    findings = Findings()
+    read_roster(tmp_path, tmp_path / "pipeline/fleet.yaml", findings)
+    [warning] = findings.warnings
+    assert words in str(warning)
+
+
+def test_validate_warns_of_a_past_freeze_and_a_tenant_shows_its_window(tmp_path):
+    read(tmp_path, "freezes: [{from: 2020-12-20, until: 2021-01-04}]", "window: {days: [sun]}")
+    write(tmp_path, {"services/a/template.yaml": "Resources: {Topic: {Type: AWS::SNS::Topic}}"})
+    assert "is already over" in tenantry(tmp_path, "validate").err
+    assert "sun 00:00-24:00 UTC" in tenantry(tmp_path, "tenant", "show", "acme").out

@@ -86,7 +86,20 @@ def test_an_empty_section_is_filled_and_the_last_value_takes_its_section_along()
     filled = edited(text, ValuesEdit({"B": "x"}))
     assert filled == "parameters:  # theirs\n  B: x\na: 1\n"
     assert edited(filled, ValuesEdit({"B": None})) == "# theirs\na: 1\n"
+    assert edited("parameters:\n  B:\n  C: c\n", ValuesEdit({"B": None})) == "parameters:\n  C: c\n"
     assert edited("state: held\na: 1\n", HoldEdit(held=False)) == "a: 1\n"
+
+
+@pytest.mark.parametrize(
+    "entry", ["  B: x\n", "  B: x\n  C: y\n", "  - ParameterKey: B\n    ParameterValue: x\n"]
+)
+@pytest.mark.parametrize(
+    "layout", ["parameters:\n  # why\n{}a: 1\n", "a: 1\nparameters:\n{}  # D: z\n"]
+)
+def test_a_section_stays_for_the_comments_under_it(layout, entry):
+    emptied = edited(layout.format(entry), ValuesEdit({"B": None, "C": None}))
+    assert emptied == layout.format("")
+    assert "\n  B: x\n" in edited(emptied, ValuesEdit({"B": "x"}))
 
 
 def test_an_edit_that_would_change_another_value_is_refused():

@@ -4,7 +4,10 @@ import re
 import pytest
 from tenantry.errors import TenantryError
 from tenantry.infra.wheel import build_wheel
-from tenantry.installation.self_update import pipeline_changed, propose
+from tenantry.installation.self_update import pipeline_changed, promotion_change, propose
+from tenantry.model import formats
+from tenantry.model.names import Names
+from tenantry.model.settings import Promotion
 
 from tests.installation.conftest import FLEET_FILE, NAMES, monorepo
 from tests.support import write
@@ -57,8 +60,31 @@ def test_the_verdict_says_when_the_promotion_setting_changes(installed, tmp_path
                 setting = {"Name": "TENANTRY_PROMOTION", "Type": "PLAINTEXT", "Value": '{"a":1}'}
                 resource["Properties"]["Environment"]["EnvironmentVariables"].append(setting)
 
-    made = propose(installed.aws(), handoff(installed, tmp_path, edit))
-    assert made.verdict.endswith("The `promotion` setting changes.")
+    made = propose(installed.aws(), handoff(installed, tmp_path, edit), "c" * 40)
+    assert made.verdict.endswith(
+        "is added: an invalid value. This is the pipeline as commit ccccccc defines it."
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (
+            ("staging", 7200),
+            None,
+            "is removed. It was fleet staging (111111111111, eu-west-1) with",
+        ),
+        (None, ("staging", 0), "is added: fleet staging (111111111111, eu-west-1) with no soak."),
+        (("qa", 7200), ("qa", 60), "a soak of 2 h to fleet qa ("),
+        (("qa", 0), ("qa. Approve this", 0), "with no soak to an invalid value."),
+    ],
+)
+def test_the_verdict_says_from_what_to_what(before, after, words):
+    def template(fleet, soak):
+        setting = Promotion("other.yaml", Names(fleet, "1" * 12, "eu-west-1"), soak)
+        return {"Name": "TENANTRY_PROMOTION", "Type": "PLAINTEXT", "Value": formats.dumps(setting)}
+
+    assert words in promotion_change(before and template(*before), after and template(*after))
 
 
 def test_the_same_change_is_offered_again_while_aws_is_slow_to_free_its_name(installed, tmp_path):

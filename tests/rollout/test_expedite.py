@@ -1,6 +1,7 @@
 """A plan that is blocked unless it is expedited."""
 
 import pytest
+from tenantry.cli.approval import show_decision
 from tenantry.errors import Blocked
 from tenantry.plan.planner import PlanRequest
 from tenantry.state.store import load_plan
@@ -36,3 +37,13 @@ def test_approve_refuses_it_until_the_blocker_has_ended():
             approval.approve(world.context(), None, "", None)
         world.sim.clock.sleep(3600)
         assert approval.approve(world.context(), None, "", None).plan == plan.digest
+
+
+def test_approve_confirms_that_it_has_expedited(capsys):
+    world = World(2)
+    with world.sim.pipeline.execution() as execution:
+        text = f"Approve plan {blocked_plan(world).digest}"
+        world.sim.pipeline.ask_for_approval(execution, "Fleet", text)
+        run = approval.approve(world.context(), None, "", "Checkout is down")
+    show_decision(False, "approved", run, "Checkout is down")
+    assert "Expedited: Checkout is down" in capsys.readouterr().out

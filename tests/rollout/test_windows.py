@@ -372,3 +372,13 @@ def test_status_shows_the_window_and_the_freezes_with_no_rollout_open():
     shown, text = status(world)["calendar"], page.html(read_fleet(world.aws, world.roster))
     assert (shown["open"], shown["freeze"]["reason"]) == (False, "Year end")
     assert "A freeze is in force" in text and "updates wait until 2027-01-18 12:00 UTC" in text
+
+
+def test_a_plan_warns_of_a_freeze_that_is_over_only_if_it_is_new():
+    world = World(1)
+    world.configure(freezes=(freeze(world, DAY, 2 * DAY),))
+    world.apply()
+    world.sim.clock.sleep(3 * DAY)
+    assert "already over" not in said(world.plan(V2).warnings)
+    world.configure(freezes=(freeze(world, -2 * DAY, -DAY),))
+    assert "already over" in report.markdown(world.plan())

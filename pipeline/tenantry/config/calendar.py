@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from tenantry.config.shapes import (
     FileReader,
@@ -19,14 +18,14 @@ from tenantry.config.shapes import (
     quoted,
 )
 from tenantry.config.values import NON_EMPTY
+from tenantry.config.zones import TIME_ZONE, check_zone
 from tenantry.model.calendar import DAY_MINUTES, DAYS, Freeze, Window
-from tenantry.words import suggest
 
 DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 SHORTEST_MINUTES = 15
 CLOCK = "([01]?[0-9]|2[0-3]):[0-5][0-9]"
 HOURS_PATTERN = f"{CLOCK} ?[-\N{EN DASH}] ?({CLOCK}|24:00)"
-TIME_PATTERN = r"2[0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9:.]+(Z|[+-][0-9:]+)?)?"
+TIME_PATTERN = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9:.]+(Z|[+-][0-9:]+)?)?"
 
 
 def _day(text: str) -> str:
@@ -45,19 +44,6 @@ def _hours(text: str) -> tuple[int, int]:
     return start, (end - start) % DAY_MINUTES or DAY_MINUTES
 
 
-@cache
-def _zones() -> frozenset[str]:
-    # `localtime` is whatever the machine says, so it would differ in the pipeline.
-    return frozenset(available_timezones() - {"localtime", "Factory"})
-
-
-def _zone(text: str) -> str:
-    if text not in _zones():
-        fix = suggest(text, _zones(), "Write a zone's IANA name, such as Europe/Berlin or UTC.")
-        raise InvalidValue(f"cannot be {quoted(text)}", fix)
-    return text
-
-
 def _window(
     days: tuple[str, ...] = DAYS, hours: tuple[int, int] = (0, DAY_MINUTES), timezone: str = "UTC"
 ) -> Window:
@@ -65,6 +51,8 @@ def _window(
 
 
 def check_window(window: Window | None, path: str, reader: FileReader) -> None:
+    if window:
+        check_zone(window.timezone, f"{path}.timezone", reader)
     if window and window.minutes < SHORTEST_MINUTES:
         reader.findings.warn(
             reader.at(f"{path}.hours"),
@@ -74,6 +62,9 @@ def check_window(window: Window | None, path: str, reader: FileReader) -> None:
 
 
 def _time(text: str) -> date | datetime:
+    if not text.startswith("2"):
+        fix = "Correct the year. For a freeze with no end in sight, write `until: 2999-12-31`."
+        raise InvalidValue(f"cannot be {quoted(text)}: the year must be from 2000 to 2999", fix)
     return (datetime if ":" in text else date).fromisoformat(text)
 
 
@@ -97,7 +88,6 @@ def _instant(written: date, zone: str, after: timedelta, choose: Callable[..., f
     return choose(at.replace(fold=fold).timestamp() for fold in (0, 1))
 
 
-TIME_ZONE = Scalar(_zone, {"type": "string"})
 TIME = matching(
     TIME_PATTERN, "a date such as 2026-12-20, or a time such as 2026-12-20 18:00", _time
 )

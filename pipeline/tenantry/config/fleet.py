@@ -40,6 +40,7 @@ from tenantry.config.values import (
     checked_value,
     joined,
 )
+from tenantry.config.zones import check_zone
 from tenantry.errors import Findings
 from tenantry.model.calendar import ALWAYS
 from tenantry.model.names import MAX_FLEET_NAME, Names
@@ -364,6 +365,8 @@ def _check_rollout(fleet: Fleet, reader: FileReader) -> None:
         if freeze.end <= freeze.start:
             fix = "Make `until` later than `from`. For one whole day, give both the same date."
             reader.error(f"rollout.freezes.{index}", "ends before it begins", fix)
+        if freeze.timezone != fleet.rollout.window.timezone:
+            check_zone(freeze.timezone, f"rollout.freezes.{index}.timezone", reader)
 
 
 def _parameter(settings: dict[str, Any], path: str, reader: FileReader) -> Parameter:

@@ -42,6 +42,12 @@ def rewrite(text: str, name: str, wanted: Any, top: Node | None = None) -> str:
     with suppress(ParseError):
         top = top or parse(text, name)
         is_json = SETTINGS.is_json(name, text) or bool(re.match(r'\{\s*"', text[top.start :]))
+        if isinstance(
+            wanted, dict
+        ):  # such a section is only emptied, so its comments stay under it
+            wanted = wanted | {
+                key: None for key in _Editor(text, is_json).commented(top) if key not in wanted
+            }
         for _ in range(MAX_EDITS):
             if _reads_as(top, wanted):
                 return text
@@ -59,6 +65,8 @@ class _Editor:
     def edit(self, node: Node, wanted: Any) -> str:
         """Returns the text with the first difference from `wanted` taken away."""
         old = node.value
+        if wanted is None and self._is_block(node):
+            return self._remove(node, 0)
         if wanted and old and isinstance(old, dict) and isinstance(wanted, dict):
             for index, (key, child) in enumerate(old.items()):
                 if key not in wanted:
@@ -77,6 +85,17 @@ class _Editor:
             return self._append(node, [wanted[len(old)]])
         gap = " " if node.start == node.end else ""
         return self._splice(node.start, self._end(node), gap + self._in_style_of(node, wanted))
+
+    def commented(self, node: Node) -> Iterator[str]:
+        """Yields the keys of the blocks that have comments on lines of their own."""
+        entries = node.value.items() if isinstance(node.value, dict) else ()
+        for index, (key, child) in enumerate(entries):
+            if self._is_block(child):
+                start = self._start(node, index)
+                end = self._below(self._end(child), self._column(start))
+                lines = {line.strip() for line in self.text[start:end].split("\n")}
+                if lines.intersection(map(str.strip, self._comments(child, start, end))):
+                    yield key
 
     def _edit_value(self, parent: Node, node: Node, wanted: Any) -> str:
         if node.start == node.end and isinstance(wanted, dict) and not self._is_flow(parent):
@@ -169,10 +188,15 @@ class _Editor:
 
     def _insert_lines(self, after: int, column: int, lines: list[str]) -> str:
         """Inserts lines below the one at `after`, and below comments that are indented under it."""
+        at = self._below(after, column)
+        return self._splice(at, at, "".join(f"\n{' ' * column}{line}" for line in lines))
+
+    def _below(self, after: int, column: int) -> int:
+        """Returns the end of the line at `after`, or of the comments indented under it."""
         at = self._line_end(after)
         while re.match(f"\n {{{column + 1},}}#", self.text[at : self._line_end(at + 1)]):
             at = self._line_end(at + 1)
-        return self._splice(at, at, "".join(f"\n{' ' * column}{line}" for line in lines))
+        return at
 
     def _start(self, node: Node, index: int) -> int:
         """Returns where an entry starts: at its key, or at the dash of an item."""
@@ -188,6 +212,9 @@ class _Editor:
 
     def _is_flow(self, node: Node) -> bool:
         return self.text[node.start] in "{["
+
+    def _is_block(self, node: Node) -> bool:
+        return bool(_children(node)) and self.text[node.start] not in "{[*&"
 
     def _indent_step(self, node: Node, indent: str) -> str:
         line = self.text[node.start - self._column(node.start) : node.start]

@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import unified_diff
 from pathlib import Path
@@ -17,17 +18,22 @@ from tenantry.aws.s3 import Bucket
 from tenantry.aws.session import Aws, Reply
 from tenantry.aws.stacks import CAPABILITIES, InfrastructureStack, parse_template
 from tenantry.errors import Blocked, TenantryError
+from tenantry.git import COMMIT_ID
 from tenantry.infra.wheel import Wheel
 from tenantry.installation.synthesis import render
+from tenantry.model import formats
 from tenantry.model.release import template_bytes
+from tenantry.model.settings import Promotion
 from tenantry.state.store import Store
+from tenantry.words import clip, duration
 
 PIPELINE_FOLDER, TEMPLATE_FILE = "pipeline", "template.json"  # in the handoff
 MAX_TEMPLATE_BYTES = 1_000_000  # CloudFormation's limit
 MAX_WHEEL_BYTES = 50_000_000
 WHEEL_NAME = re.compile(r"tenantry-[\w.+!]+-py3-none-any\.whl", re.ASCII)
 PIN = re.compile(r"wheels/([0-9a-f]{64})/")
-PROMOTION = re.compile(r'"TENANTRY_PROMOTION"[^{]*"Value": "(?:\\.|[^"])*"')
+PROMOTION = re.compile(r'"TENANTRY_PROMOTION"[^{]*"Value": ("(?:\\.|[^"])*")')
+PLAIN_NAMES = re.compile(r"[a-z0-9-]{1,40} \([0-9]{12}, [a-z0-9-]{1,30}\)")
 RECORDS = ("Ledger", "RecordsBucket")
 VERBS = {"Add": "to add", "Modify": "to change", "Remove": "to remove"}
 
@@ -55,7 +61,7 @@ def publish(aws: Aws, template: bytes, wheel: Wheel) -> str:
     return names.object_url(names.home_region, key, bucket.name)
 
 
-def propose(aws: Aws, handoff: Path) -> Proposal:
+def propose(aws: Aws, handoff: Path, commit: str = "") -> Proposal:
     """Creates the change set for the handoff's template, and stores a report on it."""
     new, wheel = parse_template(_template(handoff)), _wheel(handoff)
     _check(new, wheel)
@@ -68,8 +74,9 @@ def propose(aws: Aws, handoff: Path) -> Proposal:
     _refuse_loss_of_records(changes)
     upgraded = set(PIN.findall(json.dumps(old))) != {wheel.sha256}
     verdict = _verdict(changes, upgraded)
-    if set(PROMOTION.findall(json.dumps(old))) != set(PROMOTION.findall(json.dumps(new))):
-        verdict += " The `promotion` setting changes."
+    verdict += promotion_change(old, new)
+    if COMMIT_ID.fullmatch(commit):
+        verdict += f" This is the pipeline as commit {commit[:7]} defines it."
     lines = unified_diff(_lines(old), _lines(new), "deployed", "proposed", n=8, lineterm="")
     page = render("pipeline.html", verdict=verdict, changes=changes, lines=list(lines))
     return Proposal(name, verdict, Store(aws).put_report(f"pipeline/{name}", page))
@@ -146,6 +153,35 @@ def _verdict(changes: list[Reply], upgraded: bool) -> str:
     if any(change["ResourceType"].startswith("AWS::IAM::") for change in changes):
         verdict += " Permissions change."
     return verdict + (" Its steps will run another build of Tenantry." if upgraded else "")
+
+
+def promotion_change(old: Any, new: Any) -> str:
+    """Says how the `promotion` setting differs between two templates, if it does."""
+    before, after = (set(PROMOTION.findall(json.dumps(each))) for each in (old, new))
+    if before == after:
+        return ""
+    if not after:
+        return f" The `promotion` setting is removed. It was {_promotion_text(before)}."
+    if not before:
+        return f" The `promotion` setting is added: {_promotion_text(after)}."
+    was, becomes = _promotion_text(before), _promotion_text(after)
+    if was == becomes:  # as when the other fleet's file is renamed
+        return f" The `promotion` setting is written differently, and is still {was}."
+    return f" The `promotion` setting changes from {was} to {becomes}."
+
+
+def _promotion_text(values: set[str]) -> str:
+    """The value was pushed, so only names and numbers are taken from it."""
+    with suppress(TenantryError, ValueError, OverflowError):
+        (value,) = values
+        setting = formats.loads(Promotion, json.loads(value))
+        source, soak = setting.source, clip(duration(setting.soak_seconds), 20)
+        names = f"{source.fleet} ({source.account}, {source.home_region})"
+        if PLAIN_NAMES.fullmatch(names):
+            return (
+                f"fleet {names} with {f'a soak of {soak}' if setting.soak_seconds else 'no soak'}"
+            )
+    return "an invalid value"
 
 
 def _lines(template: Any) -> list[str]:

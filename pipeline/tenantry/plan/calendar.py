@@ -33,6 +33,12 @@ def calendar_changes(new: Calendar, roster: Roster, snapshot: Snapshot) -> list[
     return sorted(changes, key=lambda change: not change.loosens)
 
 
+def past_freezes(freezes: Sequence[Freeze], now: float) -> list[Notice]:
+    """Warns of each freeze that is over, since its year may be a slip."""
+    fix = "Correct its dates, or delete it."
+    return [Notice(f"The freeze {f} is already over.", fix) for f in freezes if f.end <= now]
+
+
 def _text(window: Window) -> str:
     return "any time" if window == ALWAYS else str(window)
 

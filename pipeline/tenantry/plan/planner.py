@@ -27,7 +27,7 @@ from tenantry.model.release import Release, watched_services
 from tenantry.model.settings import Roster, TenantState
 from tenantry.model.snapshot import Snapshot, calendar_of
 from tenantry.plan import lifecycle, migrations, relocations
-from tenantry.plan.calendar import calendar_changes, only_catches_up
+from tenantry.plan.calendar import calendar_changes, only_catches_up, past_freezes
 from tenantry.plan.checks import health_checks
 from tenantry.plan.commits import new_commits
 from tenantry.plan.diagnostics import Diagnostics
@@ -235,6 +235,9 @@ def draft(request: PlanRequest, snapshot: Snapshot) -> DraftPlan:
     # Only a plan of all the files can change the calendar.
     calendar = calendar_of(roster, snapshot.accounts) if request.only is None else snapshot.calendar
     changes = calendar_changes(calendar, roster, snapshot) if request.only is None else []
+    added = [f for f in roster.fleet.rollout.freezes if f not in snapshot.calendar.freezes]
+    for notice in past_freezes(added, snapshot.at) if request.only is None else ():
+        diagnostics.warn(notice.message, notice.fix)
     is_rollback = ROLLBACK_LABEL in request.labels
     scheduler = Scheduler(calendar, snapshot, diagnostics, release, request.only, is_rollback)
     moves, cancels = scheduler.assign(moves)

@@ -27,6 +27,7 @@ class TenantRecords:
 def tenant_document(tenant: Tenant, fleet: Fleet) -> dict[str, Any]:
     return {
         **fields(tenant, "name account email regions state wave"),
+        "window": tenant.window and str(tenant.window),
         "parameters": _masked(effective_values(fleet.parameters, tenant.overrides), fleet),
         "file": tenant.where.file,
     }
@@ -70,7 +71,7 @@ def profile_document(tenant: Tenant, fleet: Fleet, record: TenantRecords | None)
 
 def profile_text(document: Mapping[str, Any]) -> str:
     facts = {**document, "regions": ", ".join(document["regions"])}
-    keys = ("account", "email", "regions", "state", "wave", "file")
+    keys = ("account", "email", "regions", "state", "wave", "window", "file")
     parts = [_table(("name", facts["name"]), [(key, facts[key]) for key in keys if facts[key]])]
     if values := document["parameters"]:
         rows = [(name, value, document["sources"][name]) for name, value in values.items()]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tenantry.build.sources.monorepo import Monorepo, read_monorepo
+from tenantry.clock import SystemClock
 from tenantry.config.edits import set_key
 from tenantry.config.roster import read_roster
 from tenantry.config.schemas import schemas
@@ -15,6 +16,7 @@ from tenantry.errors import Findings, Location, Problem, TenantryError, UsageErr
 from tenantry.model.names import FLEET_FILE
 from tenantry.model.settings import Roster, Tenant, TenantState
 from tenantry.model.tenants import find_tenants
+from tenantry.plan.calendar import past_freezes
 from tenantry.progress import note_warnings
 from tenantry.report.tenant import TenantRecords
 from tenantry.scaffold.account_list import SkippedAccount
@@ -27,6 +29,10 @@ def validate(checkout: Checkout) -> tuple[Monorepo, list[Problem]]:
     """Checks every file without building. Returns what they describe, and the warnings."""
     findings = Findings()
     monorepo = read_monorepo(checkout.root, checkout.fleet_file, findings)
+    if monorepo:  # a build must not depend on the time, so only this and a plan say so
+        fleet = monorepo.roster.fleet
+        for notice in past_freezes(fleet.rollout.freezes, SystemClock().now()):
+            findings.warn(Location(fleet.file), notice.message, notice.fix)
     note_warnings(checkout.progress, findings.warnings)
     return require_valid(monorepo, findings), sorted(set(findings.warnings))
 

@@ -92,9 +92,9 @@ class PipelineStep(Context):
             raise UsageError(
                 "Build's output holds no release.", "End buildspec.yml with `tenantry step build`."
             ) from error
-        return Candidate(self.roster, bundle, self._commits())
+        return Candidate(self.roster, bundle, self.commits())
 
-    def _commits(self) -> tuple[Commit, ...]:
+    def commits(self) -> tuple[Commit, ...]:
         try:
             listed = json.loads((self.handoff / "commits.json").read_bytes())[:MOST_COMMITS]
             return tuple(map(_commit, listed))
@@ -141,7 +141,7 @@ def choose_route(step: PipelineStep) -> Plan:
 
 def preview_pipeline(step: PipelineStep) -> Proposal:
     """Makes the change set of the pipeline's own stack."""
-    made = propose(step.aws, step.handoff)
+    made = propose(step.aws, step.handoff, next((each.id for each in step.commits()), ""))
     step.export({"CHANGE_SET": made.change_set, "VERDICT": made.verdict, "REPORT": made.report})
     return made
 
