@@ -23,7 +23,8 @@ def with_unproven(plan: Plan, rollouts: Iterable[Rollout]) -> Plan:
 
 def _unfinished(rollouts: Iterable[Rollout]) -> list[Rollout]:
     """Returns those that have stopped short since the fleet's release last changed."""
-    proven, found = None, []
+    proven = None
+    found: list[Rollout] = []
     for rollout in rollouts:
         if rollout.passed_waves or rollout.outcome in (Outcome.COMPLETE, Outcome.PARTIAL):
             if rollout.release != proven:
