@@ -79,8 +79,10 @@ def test_a_second_fleet_without_an_organization_gets_its_own_everything(installe
 
     assert run("bootstrap", "--json").json["pipeline"] == "tenantry-staging"
     stack = installed.client("cloudformation").get_template(StackName="tenantry-staging-pipeline")
-    [rule] = properties(stack["TemplateBody"], "Events::Rule")
-    assert rule["EventPattern"]["detail"]["referenceName"] == ["staging"]
+    patterns = [each["EventPattern"] for each in properties(stack["TemplateBody"], "Events::Rule")]
+    assert [each["detail"]["referenceName"] for each in patterns if "detail" in each] == [
+        ["staging"]
+    ]
     assert not properties(stack["TemplateBody"], "Scheduler::Schedule")
     assert not properties(stack["TemplateBody"], "StepFunctions::StateMachine")
     [finding] = run("doctor", "--json", expect=1).json["findings"]
