@@ -1,14 +1,17 @@
 import pytest
+from tenantry.build.builder import build_release
 from tenantry.build.tenant_cache import caching_parser
 from tenantry.config.roster import load_roster
-from tenantry.errors import BadInput
+from tenantry.errors import BadInput, Findings
 
 from benchmarks.make_fleet import make_fleet
+from tests.build.support import FLEET, QUEUE, service
 from tests.support import write
 
 FULL = """\
 email: new@example.com
 state: held
+window: {days: [sun], hours: "02:00-05:00"}
 accepted_drift: [{resource: svc00.Fn0, property: Timeout, reason: A trial, expires: 2030-01-01}]
 """
 
@@ -34,3 +37,13 @@ def test_remembered_tenants_equal_parsed_ones_and_follow_every_edit(tmp_path):
     for _ in range(2):
         with pytest.raises(BadInput, match="premium"):
             load()
+
+
+def test_a_build_gives_the_same_roster_when_file_times_spare_it_the_reading(tmp_path):
+    tenants = {f"tenant_params/t{n}.yaml": f'account: "{10**11 + n}"\n' for n in range(200)}
+    write(tmp_path, {"pipeline/fleet.yaml": FLEET} | tenants | service("app", QUEUE))
+    fleet_file = tmp_path / "pipeline/fleet.yaml"
+    for edit in (FULL, FULL.replace("new@", "old@")):
+        write(tmp_path, {"tenant_params/new.yaml": edit})
+        rosters = [build_release(tmp_path, fleet_file, Findings()).roster for _ in range(4)]
+        assert set(map(repr, rosters)) == {repr(load_roster(tmp_path, fleet_file))}

@@ -148,10 +148,17 @@ class _Build:
         return roster
 
     def _load_roster(self, constraints: Sequence["ValueConstraint"] = ()) -> "Roster":
+        from tenantry.build.tenant_cache import cache_roster, cached_roster
+
+        key = self.times and self._key("roster", self.times.rest)
+        if key and (cached := cached_roster(self.root, self.fleet_file, self.cache, key)):
+            return cached
         findings = Findings()  # the build has already reported the warnings
         roster = self._read_roster(constraints, findings)
         if roster is None or findings.errors:
             raise BadInput(findings.errors)
+        if key:
+            cache_roster(roster, self.cache, key)
         return roster
 
     def _read_roster(

@@ -11,11 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tenantry.build.cache import open_cache
+from tenantry.build.cache import Cache, open_cache
+from tenantry.config.acknowledgements import read_acknowledgements
+from tenantry.config.fleet import read_fleet
 from tenantry.config.roster import TenantParser, TenantText, parse_tenants
 from tenantry.errors import Findings, Location, TenantryError
 from tenantry.model.calendar import Window
-from tenantry.model.settings import AcceptedDrift, Fleet, Tenant, TenantState
+from tenantry.model.settings import AcceptedDrift, Fleet, Roster, Tenant, TenantState
 
 MIN_CACHED_FILES = 200  # fewer files are parsed sooner than looked up
 
@@ -39,6 +41,23 @@ def _parse(
             if found == (len(findings.errors), len(findings.warnings)):
                 cache.put(key, list(map(_to_record, tenants)))
     return parse_tenants(fleet, texts, findings) if tenants is None else tenants
+
+
+def cache_roster(roster: Roster, cache: Cache, key: str) -> None:
+    """Keeps the tenants under a key of their files' times, which saves even reading them."""
+    if len(roster.tenants) >= MIN_CACHED_FILES:
+        with suppress(OSError):
+            cache.put(key, list(map(_to_record, roster.tenants)))
+
+
+def cached_roster(root: Path, fleet_file: Path, cache: Cache, key: str) -> Roster | None:
+    if (record := cache.get(key)) is None:
+        return None
+    findings = Findings()
+    fleet = read_fleet(root, fleet_file, findings)
+    acknowledgements = read_acknowledgements(root, fleet_file, findings)
+    tenants = tuple(map(_from_record, record))
+    return Roster(fleet, tenants, acknowledgements) if fleet and not findings.errors else None
 
 
 def _to_record(tenant: Tenant) -> dict[str, Any]:
