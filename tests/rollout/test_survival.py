@@ -1,5 +1,6 @@
+import os
 from functools import partial
-from itertools import count
+from itertools import chain, count
 
 import pytest
 from tenantry.emulator.simulation import LostReply, Switches, Trouble
@@ -49,9 +50,14 @@ def what_happened(world):
     return history, [operation["Action"] for operation in world.operations()]
 
 
-def strike_each_call(start, when, blow):
-    """Yields each world after a run that was struck at one call. The first was not struck."""
-    for target in count(-1):
+def strike_each_call(start, when, blow, switches):
+    """Yields each world after a run that was struck at one call. The first was not struck.
+
+    To keep the suite short, each setting of the switches takes every other call, unless
+    STRIKE_EVERY_CALL is set.
+    """
+    targets = count() if os.environ.get("STRIKE_EVERY_CALL") else count(switches != Switches(), 2)
+    for target in chain([-1], targets):
         world, run, outcome = start()
         calls, struck = count(), []
 
@@ -79,7 +85,7 @@ def test_a_rollout_survives_a_blow_at_each_mutating_call(switches, scenario, whe
         world, release, outcome = scenario(switches)
         return world, partial(world.apply, release), outcome
 
-    undisturbed, *others = map(what_happened, strike_each_call(start, when, blow))
+    undisturbed, *others = map(what_happened, strike_each_call(start, when, blow, switches))
     assert others == [undisturbed] * len(others)
 
 
@@ -93,7 +99,9 @@ def test_the_stack_set_actions_route_survives_a_blow_at_each_call(switches, scen
         return world, partial(world.apply_through_pipeline, release), outcome
 
     # The next run may take the other route, so only what the stacks went through must be equal.
-    undisturbed, *others = (what_happened(w)[0] for w in strike_each_call(start, when, blow))
+    undisturbed, *others = (
+        what_happened(w)[0] for w in strike_each_call(start, when, blow, switches)
+    )
     assert others == [undisturbed] * len(others)
 
 
@@ -107,7 +115,7 @@ def test_a_repair_survives_a_blow_at_each_mutating_call(switches, when, blow):
         world.sim.clock.settle()
         return world, lambda: world.carry_out(plan_repair(world.context())), "complete"
 
-    for world in strike_each_call(start, when, blow):
+    for world in strike_each_call(start, when, blow, switches):
         assert {run.values["Days"] for run in world.history("t1")} == {"7"}
         assert world.plan().verdict == "empty"
 
