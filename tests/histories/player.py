@@ -20,6 +20,7 @@ from tenantry.state.lock import LEASE_SECONDS
 from tenantry.state.snapshot import read_snapshot
 from tenantry.state.store import Store
 from tenantry.workflows import adopt, apply, ledger, plan, prune, recovery
+from tenantry.workflows.earlier_plans import saved_plan
 from tenantry.workflows.wake import wake
 
 from tests.adoption.simulated import AdoptingSimulation
@@ -364,7 +365,7 @@ class Player:
     def apply_saved(self, options=(), during=()):
         if self._saved_plan:
             with self._command(during):
-                made = plan.saved_plan(self._context(), self._saved_plan)
+                made = saved_plan(self._context(), self._saved_plan)
                 self._suspended |= set(made.suspended)
                 self._carry_out(made, options, deploys_files=True)
 

@@ -16,7 +16,8 @@ from tenantry.words import moment
 from tenantry.workflows import pipeline, recovery
 from tenantry.workflows.apply import abort
 from tenantry.workflows.approval import approve
-from tenantry.workflows.plan import plan_offline, plan_release, saved_plan
+from tenantry.workflows.earlier_plans import saved_plan
+from tenantry.workflows.plan import plan_offline, plan_release
 from tenantry.workflows.promotion import bind_candidate
 from tenantry.workflows.prune import delete_garbage, find_garbage
 from tenantry.workflows.wake import wake

@@ -10,7 +10,7 @@ from tenantry.report import plan as report
 from tenantry.report.fleet import data, page
 from tenantry.state.lock import Lock
 from tenantry.workflows import apply, pipeline, recovery
-from tenantry.workflows.plan import saved_plan
+from tenantry.workflows.earlier_plans import saved_plan
 from tenantry.workflows.status import read_fleet
 from tenantry.workflows.wake import wake
 

@@ -21,7 +21,8 @@ from tenantry.words import abbreviate, count
 from tenantry.workflows import apply as rollouts
 from tenantry.workflows import recovery
 from tenantry.workflows.context import Context
-from tenantry.workflows.plan import plan_release, saved_plan
+from tenantry.workflows.earlier_plans import saved_plan
+from tenantry.workflows.plan import plan_release
 from tenantry.workflows.queue import other_runs
 
 app = typer.Typer()

@@ -28,6 +28,7 @@ from tenantry.state.lock import Lock
 from tenantry.state.store import find_plan
 from tenantry.workflows.apply import apply_plan
 from tenantry.workflows.context import Checkout
+from tenantry.workflows.earlier_plans import open_plan
 from tenantry.workflows.old_stacks import (
     check_old_sets,
     is_adopted,
@@ -35,7 +36,7 @@ from tenantry.workflows.old_stacks import (
     unfiled_tenants,
     with_waiting_marked,
 )
-from tenantry.workflows.plan import finish_plan, open_plan, settled_snapshot
+from tenantry.workflows.plan import finish_plan, settled_snapshot
 from tenantry.workflows.promotion import bind_candidate
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9*-]{0,127}")

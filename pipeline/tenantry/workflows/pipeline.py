@@ -45,7 +45,8 @@ from tenantry.words import abbreviate, duration
 from tenantry.workflows.apply import drive_with_scheduled, publish_result
 from tenantry.workflows.approval import EXPEDITE
 from tenantry.workflows.context import Candidate, Context
-from tenantry.workflows.plan import continued_plan, draft_live, plan_request
+from tenantry.workflows.earlier_plans import continued_plan
+from tenantry.workflows.plan import draft_live, plan_request
 from tenantry.workflows.promotion import bind_candidate
 
 

@@ -1,6 +1,5 @@
 """Makes plans: against the live fleet, or offline against a base commit."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,17 +16,16 @@ from tenantry.build.builder import build_release
 from tenantry.clock import SystemClock
 from tenantry.config.acknowledgements import add_acknowledgements
 from tenantry.drift.notices import overwrite_warnings
-from tenantry.errors import BadInput, Blocked, Findings, UsageError
+from tenantry.errors import BadInput, Findings, UsageError
 from tenantry.git import export_tree, recent_commits
-from tenantry.model.digests import roster_digest, sealed
+from tenantry.model.digests import sealed
 from tenantry.model.plan import Notice, Plan, Route
 from tenantry.model.preview import Preview, Transition
 from tenantry.model.records import InstanceKey, Result
 from tenantry.model.release import Release
 from tenantry.model.settings import Acknowledgement
-from tenantry.model.snapshot import Snapshot, assumed_snapshot, calendar_of
+from tenantry.model.snapshot import Snapshot, assumed_snapshot
 from tenantry.plan.adoption.duplicates import single_resources, with_duplicates_blocked
-from tenantry.plan.finish import starting_at
 from tenantry.plan.planner import DraftPlan, PlanRequest, draft
 from tenantry.plan.promotion import with_promotion, without_check
 from tenantry.plan.unproven import with_unproven
@@ -37,17 +35,16 @@ from tenantry.preview.retained import names_needed, with_taken_names
 from tenantry.preview.rules.quotas import concurrency_quota_unknown
 from tenantry.progress import SILENT
 from tenantry.rollout.opening import wait_for_deployments
-from tenantry.rollout.promotion import rechecked
 from tenantry.state.leftovers import find_kept_stacks, find_taken_names
 from tenantry.state.lock import Lock
 from tenantry.state.old_stacks import find_old_stacks, find_other_resources
 from tenantry.state.snapshot import read_snapshot
-from tenantry.state.store import Store, find_plan, load_plan, manifest_key, save_plan
+from tenantry.state.store import manifest_key, save_plan
 from tenantry.workflows.context import Candidate, Checkout, Context
+from tenantry.workflows.earlier_plans import continued_plan
 from tenantry.workflows.preview import previewed
 from tenantry.workflows.promotion import bind_candidate
 
-PLAN_DIGEST = re.compile(r"[0-9a-f]{32}")
 SAMPLE_SIZE = 50  # instances
 
 
@@ -90,47 +87,6 @@ def build_base(checkout: Checkout, base: str) -> Candidate:
         except BadInput:
             checkout.progress.note(f"The base {base} does not build:")
             raise
-
-
-def saved_plan(context: Context, digest_or_file: str) -> Plan:
-    """Loads a plan that was made earlier, and refuses it if the checkout has changed since."""
-    digest, candidate = _digest_in(digest_or_file), context.candidate
-    plan = load_plan(context.store, digest)
-    if plan.adoption:
-        raise UsageError(f"Plan {digest} is an adoption.", "Run `tenantry adopt` to carry it out.")
-    if (plan.promotion and plan.promotion.setting) != candidate.roster.fleet.promotion:
-        raise Blocked(f"Plan {digest} is stale: `promotion` has changed since.", "Plan again.")
-    if plan.release != bind_candidate(context).release.digest:
-        raise Blocked(f"Plan {digest} is stale: the release has changed since.", "Plan again.")
-    if plan.roster_digest != roster_digest(candidate.roster):
-        raise Blocked(
-            f"Plan {digest} is stale: the tenant files have changed since.", "Plan again."
-        )
-    accounts = {each.email.lower(): each.account for each in context.ledger.accounts.all()}
-    if plan.calendar != calendar_of(candidate.roster, accounts):
-        raise Blocked(f"Plan {digest} is stale: a window or a freeze has changed.", "Plan again.")
-    return starting_at(rechecked(context.aws, context.store, plan), context.aws.clock.now())
-
-
-def _digest_in(argument: str) -> str:
-    """Returns the argument if it is a plan's digest, or the digest in the file that it names."""
-    if PLAN_DIGEST.fullmatch(argument):
-        return argument
-    neither = UsageError(
-        f"{argument} is neither a plan's digest nor a file that `plan --json` wrote.",
-        "Give all 32 digits of the digest, as the plan prints it.",
-    )
-    try:
-        document = json.loads(Path(argument).read_bytes())
-        digest, verdict = str(document["plan"]), document["verdict"]
-        is_applicable = verdict == "ready" or document.get("expeditable")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise neither from error
-    if not is_applicable:
-        raise Blocked(f"That plan is {verdict}, so it cannot be applied.")
-    if not PLAN_DIGEST.fullmatch(digest):
-        raise neither
-    return digest
 
 
 def acknowledge(
@@ -191,12 +147,6 @@ def _with_unproven(context: Context, drafted: DraftPlan) -> DraftPlan:
         return drafted
     rollouts = filter(None, [*context.ledger.rollouts.all(), head.rollout])
     return replace(drafted, plan=with_unproven(drafted.plan, rollouts))
-
-
-def continued_plan(store: Store, drafted: DraftPlan) -> Plan | None:
-    """Returns the open rollout's plan, if it does all that the draft asks of the tenants."""
-    plan = open_plan(store, drafted.snapshot)
-    return plan if plan and not plan.adoption and _finishes(plan, drafted) else None
 
 
 def _amended(context: Context, plan: Plan, drafted: DraftPlan) -> Plan:
@@ -318,48 +268,6 @@ def draft_live(
         skipped = {i.account for i in snapshot.instances.values() if i.result is Result.SUSPENDED}
         suspended = accounts if accounts <= skipped and request.only is None else set()
     return draft(request, replace(snapshot, suspended=frozenset(suspended))) if suspended else first
-
-
-def open_plan(store: Store, snapshot: Snapshot) -> Plan | None:
-    """Returns the plan of the open rollout, unless the fleet has changed behind its back."""
-    rollout, found = snapshot.head.rollout, snapshot.stack_set
-    if rollout is None or found.is_ahead or found.unverified or found.unmanaged:
-        return None
-    plan = None if found.foreign or found.forgotten else find_plan(store, rollout.plan)
-    if plan is None or plan.scheduled_by:
-        return None
-    label = "resumes its rollback" if rollout.going_back else "resumed"
-    # Its approval has overridden any blockers, and has put a calendar in force.
-    plan = replace(plan, blockers=(), calendar=snapshot.calendar, calendar_changes=())
-    return starting_at(replace(plan, labels=(*plan.labels, label)), snapshot.at)
-
-
-def _finishes(plan: Plan, drafted: DraftPlan) -> bool:
-    """Tells whether finishing the open rollout's plan does all that a new draft asks for."""
-    new, snapshot = drafted.plan, drafted.snapshot
-    if (plan.release, plan.roster_digest) != (new.release, new.roster_digest):
-        return False
-    if snapshot.head.rollout and snapshot.head.rollout.going_back:
-        return True
-    ends = {
-        InstanceKey(snapshot.accounts.get(move.account, move.account), move.region): move
-        for move in plan.moves
-    }
-    if any(m.scheduled and m.key in ends and not ends[m.key].scheduled for m in new.moves):
-        return False  # a tenant that it would update has been given a window since
-    wanted = {move.key: move.after for move in new.moves}
-    left_out = {each.tenant for each in new.left_out}
-    for key, move in ends.items():
-        instance = snapshot.instances.get(key)
-        runs = instance.runs if instance else None
-        if move.after != wanted.get(key, runs) and move.tenant not in left_out:
-            return False
-    known = {move.tenant for move in plan.moves} | {x.tenant for x in plan.left_out if x.counts}
-    return (
-        wanted.keys() <= ends.keys()
-        and all(each.tenant in known for each in new.left_out if each.counts)
-        and not plan.is_maintenance
-    )
 
 
 def _if_allowed(aws: Aws, write: Callable[[], object]) -> bool:

@@ -17,14 +17,9 @@ from tenantry.state.lock import Lock, LockLost
 from tenantry.state.snapshot import read_snapshot
 from tenantry.words import abbreviate
 from tenantry.workflows.context import Context
+from tenantry.workflows.earlier_plans import open_plan
 from tenantry.workflows.ledger import corrected_ledger
-from tenantry.workflows.plan import (
-    draft_live,
-    finish_plan,
-    open_plan,
-    plan_request,
-    settled_snapshot,
-)
+from tenantry.workflows.plan import draft_live, finish_plan, plan_request, settled_snapshot
 
 
 def plan_retry(context: Context, tenants: Sequence[str] = ()) -> Plan:
